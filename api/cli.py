@@ -1,0 +1,96 @@
+"""The command line. Only the chosen command's module is imported, so each starts as fast as it can.
+
+A command's module has `add_arguments(parser)` and `run(args) -> int`; its docstring is its `--help`.
+"""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from netc.spec.errors import NetcError
+
+COMMANDS = {
+    "check": "check the shapes of every net in files and folders",
+    "compile": "write a net, its gradients or its training step as ONNX",
+    "init": "write a net's initial weights",
+    "run": "run a net or an ONNX file on photos or arrays",
+    "train": "train a net",
+    "eval": "measure loss and accuracy on a data set",
+    "preview": "write a sheet of augmented samples",
+    "summary": "show shapes, parameters and cost by block",
+    "profile": "show where a net spends its time",
+    "draw": "draw a net",
+    "diff": "compare two nets",
+    "fmt": "format specs",
+    "explain": "explain a diagnostic's code",
+    "zoo": "list or show the nets that ship with netc",
+    "lsp": "serve an editor over the Language Server Protocol",
+}
+
+
+class UsageError(NetcError):
+    """The options do not fit together. The exit status is 2."""
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from importlib.metadata import version
+
+        print("netc", version("netc"))
+        parser.exit()
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    if not words or words[0] not in COMMANDS:
+        _overview().parse_args(words)
+    command = import_module(f"netc.commands.{words[0]}")
+    parser = argparse.ArgumentParser(
+        f"netc {words[0]}", description=command.__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    command.add_arguments(parser)
+    try:
+        status: int = command.run(parser.parse_intermixed_args(words[1:]))
+        sys.stdout.flush()
+        return status
+    except UsageError as error:
+        parser.error(str(error))
+    except NetcError as error:
+        _report(error)
+    except BrokenPipeError:
+        # The reader, such as `head`, has seen enough. Python would try the pipe again on exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except OSError as error:
+        _report(NetcError(f"{error.filename}: {error.strerror}" if error.filename else str(error)))
+    except MemoryError:
+        _report(NetcError("the machine ran out of memory"))
+    except KeyboardInterrupt:
+        return 130
+    return 1
+
+
+def _overview() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "netc",
+        description="A compiler for neural networks.",
+        epilog="example: netc compile zoo:lenet5 -o lenet5.onnx",
+    )
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    for name, purpose in COMMANDS.items():
+        commands.add_parser(name, help=purpose)
+    return parser
+
+
+def _report(error: NetcError) -> None:
+    from netc.spec.diagnostics import SpecError
+    from netc.spec.render import printable, render_full
+    from netc.terminal import wants_color
+
+    if isinstance(error, SpecError):
+        print(render_full(error.diagnostics, wants_color(sys.stderr)), file=sys.stderr)
+    else:
+        print("error:", "\n".join(map(printable, str(error).split("\n"))), file=sys.stderr)

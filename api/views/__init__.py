@@ -1,0 +1,1 @@
+"""Ways to look at a net or a run: summaries, drawings, differences and reports."""

@@ -1,0 +1,1 @@
+"""From graph to graph (gradients, optimizers, rewrites, lowerings), and on to ONNX."""

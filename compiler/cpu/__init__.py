@@ -1,0 +1,1 @@
+"""Lowerings that make ONNX Runtime faster on a CPU."""

@@ -1,0 +1,1 @@
+"""Sessions, weights, data and training on ONNX Runtime."""

@@ -1,0 +1,1 @@
+"""Reading examples from arrays, IDX files and photos."""

@@ -1,0 +1,1 @@
+"""From text to a checked, typed graph. Nothing here imports numpy, onnx or onnxruntime."""

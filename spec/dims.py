@@ -1,0 +1,248 @@
+"""Sizes: plain integers, or exact polynomials over named sizes and floor divisions.
+
+Arithmetic keeps one normal form, so `==` answers "provably equal".
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from typing import NamedTuple, TypeAlias
+
+from netc.spec import limits
+from netc.spec.diagnostics import Problem, past_limit
+
+# A product of this many sizes above 1 is past the limit on integers.
+_HIGHEST_POWER = 63
+
+
+class Atom(NamedTuple):
+    """A named size, or the floor of `numerator / divisor`. `text` identifies it."""
+
+    text: str
+    numerator: Dim | None = None
+    divisor: Dim = 1
+
+
+Product: TypeAlias = tuple[Atom, ...]
+
+
+class Symbolic:
+    """A sum of products of atoms, each with an integer factor. Never a constant: those are ints."""
+
+    def __init__(self, terms: dict[Product, int]) -> None:
+        self.terms = dict(sorted(terms.items(), key=lambda t: (-len(t[0]), [a.text for a in t[0]])))
+        nested = [size for product in terms for atom in product for size in (atom.numerator, atom.divisor)]
+        self.term_count: int = len(terms) + sum(s.term_count for s in nested if isinstance(s, Symbolic))
+        if self.term_count > limits.SIZE_TERMS:
+            raise past_limit("the number of terms in a symbolic size", limits.SIZE_TERMS)
+        if any(abs(f) >= limits.INTEGER or len(p) > _HIGHEST_POWER for p, f in terms.items()):
+            raise past_limit("this size", limits.INTEGER - 1)
+
+    @cached_property
+    def text(self) -> str:
+        return _spell(self.terms)
+
+    @cached_property
+    def names(self) -> frozenset[str]:
+        found: set[str] = set()
+        for product in self.terms:
+            for atom in product:
+                found |= (
+                    {atom.text} if atom.numerator is None else names(atom.numerator) | names(atom.divisor)
+                )
+        return frozenset(found)
+
+    def __repr__(self) -> str:
+        return self.text
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Symbolic) and self.text == other.text
+
+    def __hash__(self) -> int:
+        return hash(self.text)
+
+    def __add__(self, other: Dim) -> Dim:
+        if not isinstance(other, int | Symbolic):
+            return NotImplemented
+        return _collect([*self.terms.items(), *_terms(other).items()])
+
+    def __mul__(self, other: Dim) -> Dim:
+        if not isinstance(other, int | Symbolic):
+            return NotImplemented
+        if len(self.terms) * len(_terms(other)) > 16 * limits.SIZE_TERMS:
+            raise past_limit("the number of terms in a symbolic size", limits.SIZE_TERMS)
+        return _collect(
+            (tuple(sorted(p + q, key=lambda atom: atom.text)), a * b)
+            for p, a in self.terms.items()
+            for q, b in _terms(other).items()
+        )
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> Dim:
+        return self * -1
+
+    def __sub__(self, other: Dim) -> Dim:
+        return self + -other
+
+    def __rsub__(self, other: int) -> Dim:
+        return -self + other
+
+    def __floordiv__(self, other: Dim) -> Dim:
+        return _floor(self, other)
+
+    def __rfloordiv__(self, other: int) -> Dim:
+        return _floor(other, self)
+
+    def __mod__(self, other: Dim) -> Dim:
+        return self - self // other * other
+
+    def __rmod__(self, other: int) -> Dim:
+        return other - other // self * self
+
+
+Dim: TypeAlias = int | Symbolic
+Shape: TypeAlias = tuple[Dim, ...]
+
+
+def symbol(name: str) -> Symbolic:
+    return Symbolic({(Atom(name),): 1})
+
+
+def names(size: Dim) -> frozenset[str]:
+    return size.names if isinstance(size, Symbolic) else frozenset()
+
+
+def multiple_of_symbol(size: Dim) -> tuple[str, int] | None:
+    """`("H", 16)` for `16 * H`: the only sizes from which an input reveals a name's value."""
+    match list(_terms(size).items()):
+        case [((Atom(name, None),), factor)] if factor > 0:
+            return name, factor
+    return None
+
+
+def product(sizes: Iterable[Dim]) -> Dim:
+    result: Dim = 1
+    for size in sizes:
+        result = result * size
+    return result
+
+
+def substitute(size: Dim, values: Mapping[str, Dim]) -> Dim:
+    """The size with some names replaced; an int once none is left."""
+    if isinstance(size, int):
+        return size
+
+    def value(atom: Atom) -> Dim:
+        if atom.numerator is None:
+            return values.get(atom.text, symbol(atom.text))
+        return substitute(atom.numerator, values) // substitute(atom.divisor, values)
+
+    return sum(factor * product(map(value, atoms)) for atoms, factor in size.terms.items())
+
+
+def is_below(size: Dim, bound: int) -> bool:
+    """Whether the size is provably less than `bound`. A size that grows with its names is assumed to fit."""
+    terms = _terms(size)
+    return all(factor < 0 for atoms, factor in terms.items() if atoms) and terms.get((), 0) < bound
+
+
+def fixed(size: Dim, decides: str) -> int:
+    """The size as an int, where it must be known at compile time."""
+    if isinstance(size, int):
+        return size
+    name = min(size.names)
+    raise Problem(
+        "symbolic-size",
+        f"the symbolic size {size} cannot decide {decides}",
+        f"write a number for {name} in the net's input, or pass `--set {name}=...`",
+    )
+
+
+def show(shape: Iterable[object]) -> str:
+    return f"[{', '.join(map(str, shape))}]"
+
+
+def _terms(size: Dim) -> dict[Product, int]:
+    return size.terms if isinstance(size, Symbolic) else {(): size} if size else {}
+
+
+def _collect(terms: Iterable[tuple[Product, int]]) -> Dim:
+    total: dict[Product, int] = {}
+    for atoms, factor in terms:
+        total[atoms] = total.get(atoms, 0) + factor
+    total = {atoms: factor for atoms, factor in total.items() if factor}
+    return Symbolic(total) if any(total) else total.get((), 0)
+
+
+def _floor(numerator: Dim, divisor: Dim) -> Dim:
+    if isinstance(divisor, Symbolic):
+        quotient = _exact_quotient(numerator, divisor)
+        return _floor_atom(numerator, divisor) if quotient is None else quotient
+    if divisor < 0:
+        return _floor(-numerator, -divisor)
+    # Whole multiples of the divisor leave the floor, so what stays has factors in 0..divisor-1.
+    whole = _collect((atoms, factor // divisor) for atoms, factor in _terms(numerator).items())
+    rest = numerator - whole * divisor
+    if isinstance(rest, int):
+        return whole
+    common = math.gcd(divisor, *(factor for atoms, factor in rest.terms.items() if atoms))
+    if common > 1:
+        return whole + _collect((atoms, f // common) for atoms, f in rest.terms.items()) // (
+            divisor // common
+        )
+    for atoms, factor in rest.terms.items():
+        match atoms:
+            # (a // b + c) // d is (a + b * c) // (b * d), so strided layers do not nest their floors.
+            case (Atom(_, Symbolic() as inner, int(inner_divisor)),) if factor == 1:
+                others = rest - Symbolic({atoms: 1})
+                return whole + (inner + others * inner_divisor) // (inner_divisor * divisor)
+    return whole + _floor_atom(rest, divisor)
+
+
+def _floor_atom(numerator: Dim, divisor: Dim) -> Symbolic:
+    if isinstance(divisor, int) and divisor >= limits.INTEGER:
+        raise past_limit("the divisor of this size", limits.INTEGER - 1)
+    return Symbolic({(Atom(f"{_operand(numerator)} // {_operand(divisor)}", numerator, divisor),): 1})
+
+
+def _exact_quotient(numerator: Dim, divisor: Symbolic) -> Dim | None:
+    """Long division of polynomials; None where something remains."""
+    leading, leading_factor = next(iter(divisor.terms.items()))
+    quotient: Dim = 0
+    while numerator != 0:
+        atoms, factor = next(iter(_terms(numerator).items()))
+        left = list(atoms)
+        for atom in leading:
+            if atom not in left:
+                return None
+            left.remove(atom)
+        if factor % leading_factor:
+            return None
+        term = _collect([(tuple(left), factor // leading_factor)])
+        quotient, numerator = quotient + term, numerator - term * divisor
+    return quotient
+
+
+def _operand(size: Dim) -> str:
+    return f"({size})" if " " in str(size) else str(size)
+
+
+def _spell(terms: dict[Product, int]) -> str:
+    match list(terms.items()):
+        # `(H - 1) // 2` reads better than its normal form, `(H + 1) // 2 - 1`.
+        case [((Atom(_, Symbolic() as inner, int(divisor)),), 1), ((), constant)] if (
+            abs(constant * divisor) < limits.INTEGER // 2
+        ):
+            return f"{_operand(inner + constant * divisor)} // {divisor}"
+    text = ""
+    for atoms, factor in terms.items():
+        parts = [str(abs(factor))] if abs(factor) != 1 or not atoms else []
+        alone = len(atoms) == 1 and (factor == 1 or (factor == -1 and text))
+        parts += [atom.text if atom.numerator is None or alone else f"({atom.text})" for atom in atoms]
+        sign = (" - " if factor < 0 else " + ") if text else "-" * (factor < 0)
+        text += sign + " * ".join(parts)
+    return text

@@ -1,0 +1,222 @@
+"""Text to syntax tree, with Lark."""
+
+import math
+import os
+import re
+import sys
+from contextlib import suppress
+from contextvars import ContextVar
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from lark import Lark, Token, Transformer, UnexpectedInput, v_args
+
+from netc import grammars
+from netc.spec import limits, syntax
+from netc.spec.diagnostics import Diagnostic, Problem, SpecError, past_limit
+from netc.spec.folders import cache_folder
+from netc.spec.source import Source, Span
+from netc.spec.syntax import Expr, Statement
+
+_NEXT_DEFINITION = re.compile(r"^(?:block|net|const|import)\b", re.MULTILINE)
+_MOST_ERRORS = 20
+
+# The source being parsed, and the offset in it of the text that Lark sees.
+_reading: ContextVar[tuple[Source, int]] = ContextVar("reading")
+
+
+def parse(source: Source) -> syntax.File:
+    """Raises SpecError with each definition's first syntax error."""
+    errors: list[Diagnostic] = []
+    start = 0
+    while len(errors) < _MOST_ERRORS:
+        _reading.set((source, start))
+        try:
+            items = lark().parse(source.text[start:])
+            if not errors:
+                return _file(source, items)
+            break
+        except UnexpectedInput as error:
+            from netc.spec.syntax_errors import explain
+
+            diagnostic, stopped = explain(error, source, start)
+            errors.append(diagnostic)
+        except Problem as problem:
+            assert problem.span is not None
+            errors.append(Diagnostic(problem.code, problem.message, problem.span))
+            break
+        following = _NEXT_DEFINITION.search(source.text, max(stopped, start + 1))
+        if following is None:
+            break
+        start = following.start()
+    raise SpecError(errors)
+
+
+@cache
+def lark() -> Lark:
+    # Lark's own cache is a pickle in the shared temporary folder, which another user could plant.
+    tables: str | bool = False
+    with suppress(OSError):
+        cache_folder().mkdir(parents=True, exist_ok=True)
+        if os.access(cache_folder(), os.W_OK):
+            tables = str(cache_folder() / f"grammar-{sys.implementation.cache_tag}")
+    grammar = Path(grammars.__file__).with_name("net.lark").read_text(encoding="utf-8")
+    return Lark(grammar, parser="lalr", lexer="basic", transformer=_Builder(), cache=tables)
+
+
+def _file(source: Source, items: Any) -> syntax.File:
+    definitions = [item for item in items if isinstance(item, syntax.Definition)]
+    for definition in definitions:
+        _check_nesting(definition)
+    return syntax.File(source, [item for item in items if isinstance(item, syntax.Import)], definitions)
+
+
+def _check_nesting(definition: syntax.Definition) -> None:
+    roots = [definition.value, *[parameter.default for parameter in definition.parameters]]
+    for statement in definition.statements:
+        roots += [statement.value, *(statement.type.sizes if statement.type else ())]
+    pending = [(root, 0) for root in roots if root is not None]
+    while pending:
+        expr, depth = pending.pop()
+        if depth > limits.NESTING:
+            raise past_limit("the nesting of this expression", limits.NESTING, expr.span)
+        # These three cannot hold their own kind without a bracket between, and the bracket counts.
+        flat = isinstance(expr, syntax.Chain | syntax.Labelled) or (
+            isinstance(expr, syntax.Operation) and expr.operators[0] != "**"
+        )
+        pending += [(child, depth + (not flat)) for child in syntax.children(expr)]
+
+
+def _span(first: Any, last: Any = None) -> Span:
+    """From the start of one token or node to the end of another."""
+    source, offset = _reading.get()
+    last = first if last is None else last
+    start = first.start_pos + offset if isinstance(first, Token) else first.span.start  # type: ignore[operator]
+    end = last.end_pos + offset if isinstance(last, Token) else last.span.end  # type: ignore[operator]
+    return Span(source, start, end)
+
+
+def _name(token: Token) -> syntax.Name:
+    return syntax.Name(_span(token), token.value)
+
+
+def _nodes(parts: tuple[Any, ...]) -> list[Any]:
+    return [part for part in parts if part is not None and not isinstance(part, Token)]
+
+
+@v_args(inline=True)
+class _Builder(Transformer[Token, Any]):
+    """One method for each rule of the grammar; Lark calls it as soon as the rule is complete."""
+
+    def start(self, *items: Any) -> tuple[Any, ...]:
+        return items
+
+    def import_(self, keyword: Token, path: Token) -> syntax.Import:
+        return syntax.Import(_span(keyword, path), path[1:-1])
+
+    def const(self, keyword: Token, name: Token, _: Token, value: Expr) -> syntax.Definition:
+        return syntax.Definition(_span(keyword, value), "const", _name(name), [], value, [])
+
+    def definition(self, keyword: Token, name: Token, parameters: Any, *rest: Any) -> syntax.Definition:
+        if len(rest) == 2:
+            value, statements, last = rest[1], [], rest[1]
+        else:
+            value, statements, last = None, _nodes(rest[0]), rest[0][-1]
+        parameters = list(parameters or ())
+        return syntax.Definition(
+            _span(keyword, last), keyword.value, _name(name), parameters, value, statements
+        )
+
+    params = body = start
+
+    def param(self, name: Token, default: Expr | None) -> syntax.Parameter:
+        return syntax.Parameter(_name(name), default)
+
+    def input(self, keyword: Token, name: Token, *rest: Any) -> Statement:
+        return Statement(_span(keyword, rest[-1] or name), keyword.value, [_name(name)], rest[-1])
+
+    target = input
+
+    def binding(self, name: Token, type: syntax.Type | None, value: Expr) -> Statement:
+        return Statement(_span(name, value), "bind", [_name(name)], type, value)
+
+    def unpacking(self, *parts: Any) -> Statement:
+        names = [_name(part) for part in parts[:-1]]
+        return Statement(_span(parts[0], parts[-1]), "bind", names, None, parts[-1])
+
+    def shared(self, keyword: Token, name: Token, _: Token, value: Expr) -> Statement:
+        return Statement(_span(keyword, value), "shared", [_name(name)], None, value)
+
+    def named_output(self, keyword: Token, name: Token, *rest: Any) -> Statement:
+        return Statement(_span(keyword, rest[-1]), "output", [_name(name)], rest[-3], rest[-1])
+
+    def output(self, keyword: Token, value: Expr) -> Statement:
+        return Statement(_span(keyword, value), keyword.value, [], None, value)
+
+    loss = output
+
+    def assertion(self, keyword: Token, value: Expr, _: Token, message: Token) -> Statement:
+        return Statement(_span(keyword, message), "assert", [], None, value, message[1:-1])
+
+    def type(self, dtype: Token | None, sizes: syntax.List) -> syntax.Type:
+        return syntax.Type(_span(dtype or sizes, sizes), dtype.value if dtype else None, sizes.items)
+
+    def chain(self, *steps: Expr) -> Expr:
+        return syntax.Chain(_span(steps[0], steps[-1]), list(steps))
+
+    def labelled(self, label: Token, value: Expr) -> Expr:
+        return syntax.Labelled(_span(label, value), _name(label), value)
+
+    def operation(self, *parts: Any) -> Expr:
+        operators = [token.value for token in parts[1::2]]
+        return syntax.Operation(_span(parts[0], parts[-1]), list(parts[::2]), operators)
+
+    def unary(self, operator: Token, operand: Expr) -> Expr:
+        return syntax.Unary(_span(operator, operand), operator.value, operand)
+
+    def call(self, callee: Expr, *rest: Any) -> Expr:
+        return syntax.Call(_span(callee, rest[-1]), callee, _nodes(rest))
+
+    def argument(self, *parts: Any) -> syntax.Argument:
+        return syntax.Argument(_name(parts[0]) if len(parts) == 2 else None, parts[-1])
+
+    def index(self, sequence: Expr, _: Token, position: Expr, close: Token) -> Expr:
+        return syntax.Index(_span(sequence, close), sequence, position)
+
+    def number(self, token: Token) -> Expr:
+        digits = token.replace("_", "")
+        if not digits.isdigit():
+            if math.isinf(float(digits)):
+                raise Problem("limit", "this number is too large: floats must be finite", span=_span(token))
+            return syntax.Constant(_span(token), float(digits))
+        digits = digits.lstrip("0") or "0"
+        if len(digits) > 19 or int(digits) >= limits.INTEGER:
+            raise past_limit("this integer", limits.INTEGER - 1, _span(token))
+        return syntax.Constant(_span(token), int(digits))
+
+    def string(self, token: Token) -> Expr:
+        return syntax.Constant(_span(token), token[1:-1])
+
+    def keyword(self, token: Token) -> Expr:
+        return syntax.Constant(_span(token), {"true": True, "false": False, "none": None}[token.value])
+
+    def name(self, token: Token) -> Expr:
+        return _name(token)
+
+    def group(self, opening: Token, inner: Expr, close: Token) -> Expr:
+        return syntax.Group(_span(opening, close), inner)
+
+    def loop(self, *parts: Any) -> Expr:
+        names = [_name(part) for part in parts if isinstance(part, Token) and part.type == "NAME"]
+        return syntax.Loop(_span(parts[0], parts[-1]), names, *_nodes(parts))
+
+    def choice(self, *parts: Any) -> Expr:
+        condition, then, *otherwise = _nodes(parts)
+        return syntax.Choice(_span(parts[0], parts[-1]), condition, then, otherwise[0] if otherwise else None)
+
+    def list(self, *parts: Any) -> Expr:
+        span, items = _span(parts[0], parts[-1]), _nodes(parts)
+        if len(items) > limits.LIST_LENGTH:
+            raise past_limit("the length of this list", limits.LIST_LENGTH, span)
+        return syntax.List(span, items)

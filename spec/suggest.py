@@ -1,0 +1,91 @@
+"""Finds the name that was meant, also from the spellings of PyTorch and Keras."""
+
+from collections.abc import Iterable
+
+# Keys are lower case, without underscores or a trailing 1d, 2d or 3d.
+_FOREIGN = {
+    "conv": "convolution",
+    "conv_transpose": "convtranspose deconv deconvolution",
+    "dense": "linear fc fullyconnected",
+    "maxpool": "maxpooling pool",
+    "avgpool": "averagepooling averagepool meanpool",
+    "global_avgpool": "globalaveragepooling globalaveragepool gap",
+    "global_maxpool": "globalmaxpooling",
+    "batchnorm": "batchnormalization bn",
+    "layernorm": "layernormalization",
+    "groupnorm": "groupnormalization",
+    "lrn": "localresponsenorm localresponsenormalization",
+    "upsample": "upsampling interpolate",
+    "pad": "padding zeropadding zeropad",
+    "concat": "cat concatenate",
+    "transpose": "permute",
+    "reshape": "view",
+    "repeat": "expand repeatvector",
+    "silu": "swish",
+    "multiply": "mul",
+    "rnn": "simplernn",
+    "attention": "multiheadattention selfattention",
+    "cross_entropy": "crossentropyloss categoricalcrossentropy sparsecategoricalcrossentropy nllloss",
+    "binary_cross_entropy": "bce bceloss bcewithlogitsloss",
+    "mse": "mseloss meansquarederror",
+    "mae": "l1loss meanabsoluteerror",
+    "param": "parameter",
+    "filters": "outchannels channels",
+    "kernel": "kernelsize poolsize size",
+    "stride": "strides",
+    "dilation": "dilationrate",
+    "bias": "usebias",
+    "units": "outfeatures hiddensize features hidden",
+    "rate": "p prob",
+    "axis": "dim dims",
+    "keep": "keepdim keepdims",
+    "ceil": "ceilmode",
+    "count_pad": "countincludepad",
+    "output_pad": "outputpadding",
+    "eps": "epsilon",
+    "slope": "negativeslope alpha",
+    "groups": "numgroups",
+    "heads": "numheads",
+    "causal": "iscausal usecausalmask",
+    "vocabulary": "numembeddings inputdim vocab vocabsize",
+    "width": "embeddingdim outputdim",
+    "classes": "numclasses",
+    "smoothing": "labelsmoothing",
+    "ignore": "ignoreindex ignoreclass",
+    "factor": "scalefactor size",
+    "size": "outputsize",
+    "mode": "interpolation",
+    "activation": "nonlinearity",
+    "last": "returnsequences",
+    "states": "returnstate",
+    "initial": "initialstate",
+    "reverse": "gobackwards",
+    "init": "kernelinitializer initializer",
+    "none": "null",
+    "he": "kaiming henormal kaimingnormal",
+    "xavier": "glorot glorotuniform xavieruniform",
+}
+
+
+def _plain(name: str) -> str:
+    plain = name.lower().replace("_", "")
+    return plain[:-2] if plain.endswith(("1d", "2d", "3d")) else plain
+
+
+def closest(name: str, known: Iterable[str]) -> str | None:
+    from difflib import get_close_matches
+
+    candidates = {_plain(candidate): candidate for candidate in known}
+    plain = _plain(name[:100])
+    if plain in candidates:
+        return candidates[plain]
+    for candidate in candidates.values():
+        if plain in _FOREIGN.get(candidate, "").split():
+            return candidate
+    matches = get_close_matches(plain, candidates, n=1, cutoff=0.7)
+    return candidates[matches[0]] if matches else None
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str | None:
+    match = closest(name, known)
+    return match and f"did you mean `{match}`?"
