@@ -1,0 +1,104 @@
+"""Writes a net as standard ONNX: its inference graph, its gradients or a whole training step.
+
+examples:
+  netc compile lenet5.net -o lenet5.onnx --weights run/weights.safetensors
+  netc compile zoo:resnet50 -o resnet50.onnx --weights hf:timm/resnet50.a1_in1k
+  netc compile zoo:vgg16 -o vgg16.onnx --target cpu --batch 8
+  netc compile zoo:lenet5 -o step.onnx --step --optimizer adam
+"""
+
+import argparse
+import sys
+from dataclasses import replace
+
+from netc.cli import UsageError
+from netc.commands.model_options import add_labels
+from netc.commands.numbers import count
+from netc.commands.optimizer_options import add_optimizer, optimizer_from
+from netc.commands.output_options import add_output, say_written, spare_inputs
+from netc.commands.spec_options import add_spec, load_net
+from netc.commands.weight_options import add_freezing, add_weights, frozen_from, weights_from
+from netc.spec.graph import Graph
+from netc.spec.net import CheckedNet
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_spec(parser)
+    add_output(parser, "M.onnx", required=True)
+    add_weights(parser)
+    add_labels(parser)
+    parser.add_argument(
+        "--target",
+        choices=["portable", "cpu", "cuda"],
+        default="portable",
+        help="plain operators for any consumer (the default), or those fastest on ONNX Runtime there",
+    )
+    parser.add_argument("--batch", metavar="B", type=count, default=1, help="the batch size to tune for (1)")
+    kind = parser.add_mutually_exclusive_group()
+    kind.add_argument("--grad", action="store_true", help="write the loss and its gradients")
+    kind.add_argument("--step", action="store_true", help="write a training step with its optimizer")
+    parser.add_argument(
+        "--wrt",
+        metavar="INPUT",
+        action="append",
+        default=[],
+        help="with --grad, also the gradient of this input; can be repeated",
+    )
+    add_freezing(parser)
+    add_optimizer(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    _check_options(args)
+    net = load_net(args.spec, args)
+
+    from netc.compiler.constants import stored_weights
+    from netc.compiler.pipeline import blocked_sizes
+    from netc.runtime.export import export
+
+    graph = _graph(net, args)
+    training = args.grad or args.step
+    stored = list(stored_weights(graph))
+    # A training graph takes its weights as inputs, and holds only the frozen ones.
+    weights = weights_from(net, args, stored if training else net.inference_weights, quiet=training)
+    metadata = weights.metadata
+    if args.labels:
+        metadata = metadata.with_labels(args.labels, next(iter(net.outputs.values())).shape)
+    if training:
+        metadata = replace(metadata, untrained=False)
+        if stored and args.weights is None:
+            _note(
+                f"the frozen weights are untrained, drawn from seed {args.seed}; --weights loads trained ones"
+            )
+    if args.target == "cpu" and (sizes := blocked_sizes(net)):
+        sides = dict(zip("HW", metadata.preprocessing.size, strict=True)) if metadata.preprocessing else {}
+        options = " ".join(f"--set {name}={sides.get(name, '...')}" for name in sizes)
+        _note(f"faster convolutions need a fixed {' and '.join(sizes)}: add {options}")
+    export(net, graph, weights, args.output, metadata)
+    say_written(args.output)
+    return 0
+
+
+def _check_options(args: argparse.Namespace) -> None:
+    if args.wrt and not args.grad:
+        raise UsageError("--wrt needs --grad")
+    if (args.freeze or args.only) and not (args.grad or args.step):
+        raise UsageError("--freeze and --only need --grad or --step")
+    for option in ("optimizer", "nesterov", "weight_decay", "clip", "ema"):
+        if getattr(args, option) is not None and getattr(args, option) is not False and not args.step:
+            raise UsageError(f"--{option.replace('_', '-')} needs --step")
+    spare_inputs(args.output, ".onnx", args.weights, args.labels)
+
+
+def _graph(net: CheckedNet, args: argparse.Namespace) -> Graph:
+    from netc.compiler import pipeline
+
+    if args.grad:
+        return pipeline.gradient_graph(net, frozen_from(net, args), args.wrt, args.target, args.batch)
+    if args.step:
+        return pipeline.step_graph(net, optimizer_from(args), frozen_from(net, args), args.target, args.batch)
+    return pipeline.inference_graph(net, args.target, args.batch)
+
+
+def _note(text: str) -> None:
+    print("note:", text, file=sys.stderr)

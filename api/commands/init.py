@@ -1,0 +1,32 @@
+"""Writes a net's initial weights as safetensors, in PyTorch's names and layouts.
+
+With --weights they start from a checkpoint, which is renamed and converted to float32 on the way.
+
+examples:
+  netc init zoo:lenet5 -o start.safetensors --seed 7
+  netc init zoo:resnet18 --set classes=5 --weights hf:timm/resnet18.a1_in1k --fresh fc -o start.safetensors
+"""
+
+import argparse
+
+from netc.commands.output_options import add_output, say_written, spare_inputs
+from netc.commands.spec_options import add_spec, load_net
+from netc.commands.weight_options import add_weights, weights_from
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_spec(parser)
+    add_output(parser, "W.safetensors", required=True)
+    add_weights(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    spare_inputs(args.output, ".safetensors", args.weights)
+    net = load_net(args.spec, args)
+
+    from netc.runtime.resources import show_bytes
+    from netc.runtime.weights import save_weights, weight_bytes
+
+    save_weights(args.output, weights_from(net, args, quiet=True))
+    say_written(args.output, f"{len(net.weights):,} tensors, {show_bytes(weight_bytes(net, net.weights))}")
+    return 0

@@ -1,0 +1,111 @@
+"""A model that is ready to run, be it a net with weights or an ONNX file."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, cast
+
+import numpy as np
+
+from netc.runtime.metadata import Metadata, parse_size
+from netc.runtime.preprocessing import Preprocessing, preprocessing_for
+from netc.runtime.resources import need_memory
+from netc.runtime.signature import Signature
+from netc.runtime.weights import Weights, weight_bytes
+from netc.spec.dims import Shape, show, symbol
+from netc.spec.errors import NetcError
+from netc.spec.graph import Type
+from netc.spec.net import CheckedNet
+
+
+@dataclass
+class OpenModel:
+    name: str
+    signature: Signature
+    outputs: dict[str, Shape]
+    # Its class names and preprocessing.
+    metadata: Metadata
+    # Runs arrays that `signature.convert` has passed.
+    execute: Callable[[Mapping[str, np.ndarray]], dict[str, np.ndarray]]
+
+    @property
+    def first_output(self) -> str:
+        """The output that class names and probabilities refer to."""
+        return next(iter(self.outputs))
+
+    def run(self, arrays: Mapping[str, Any], first_example: int = 0) -> dict[str, np.ndarray]:
+        return self.execute(self.signature.convert(arrays, first_example))
+
+    def preprocessing(self, name: str) -> Preprocessing:
+        """How a photo becomes this input."""
+        type = self.signature.types[name]
+        if found := preprocessing_for(type, self.metadata.preprocessing):
+            return found
+        raise NetcError(
+            f"`{name}` is {show(type[1])}, which is not an image",
+            "photos fit [N, 3, H, W] and [N, 1, H, W]; give other inputs as .npy or .npz",
+        )
+
+    def probabilities(self, scores: np.ndarray) -> np.ndarray | None:
+        """The first output as [N, classes] probabilities; None if it is not one row of classes each."""
+        kind = self.metadata.scores
+        if kind == "values" or scores.dtype.kind != "f" or not scores.ndim:
+            return None
+        if any(size != 1 for size in scores.shape[2:]) or (scores.ndim == 3 and scores.shape[1] > 1):
+            return None
+        rows = scores.reshape(len(scores), -1).astype(np.float64)
+        if kind is None:  # Another tool's file does not say.
+            if rows.shape[1] == 1:
+                return None
+            kind = "probabilities" if rows.min() >= 0 and np.allclose(rows.sum(1), 1, atol=1e-3) else "logits"
+        if kind == "logits":
+            rows = np.exp(rows - rows.max(1, keepdims=True))
+            return np.asarray(rows / rows.sum(1, keepdims=True))
+        if kind == "binary_logits":
+            rows = np.exp(-np.logaddexp(0, -rows))
+        return np.hstack([1 - rows, rows]) if rows.shape[1] == 1 else rows
+
+
+def is_onnx(model: str) -> bool:
+    """Whether a MODEL is an ONNX file and not a SPEC."""
+    return model.lower().endswith(".onnx")
+
+
+def open_net(
+    net: CheckedNet,
+    weights: Weights,
+    provider: str = "cpu",
+    threads: int | None = None,
+    target: str | None = None,
+    with_loss: bool = False,
+) -> OpenModel:
+    """With `with_loss`, the model also takes the targets, and gives `loss` and `loss.count`."""
+    from netc.runtime.executor import Executor
+
+    needed = net.weights if with_loss else net.inference_weights
+    need_memory(weight_bytes(net, needed), f"the weights of {net.name}")
+    executor = Executor(net, weights, provider, threads, target, with_loss)
+    outputs = {name: value.shape for name, value in net.outputs.items()}
+    return OpenModel(net.name, Signature.of(net, with_loss), outputs, weights.metadata, executor.run)
+
+
+def open_onnx(path: str | os.PathLike[str], provider: str = "cpu", threads: int | None = None) -> OpenModel:
+    from netc.runtime.session import open_session
+
+    session = open_session(path, provider, threads)
+    metadata = Metadata.decode(session.metadata, path)
+    types = {
+        name: cast(Type, (dtype, _shape(name, sizes))) for name, (dtype, sizes) in session.inputs.items()
+    }
+    outputs = {name: _shape(name, sizes) for name, (_, sizes) in session.outputs.items()}
+    return OpenModel(str(path), Signature(types, metadata.ranges), outputs, metadata, session.run)
+
+
+def _shape(name: str, sizes: tuple[int | str, ...]) -> Shape:
+    # Other tools leave some sizes without a name, and those need not agree with each other.
+    return tuple(
+        symbol(f"{name}_{axis}") if size in (None, "", "?", -1) else parse_size(size)
+        for axis, size in enumerate(sizes)
+    )
