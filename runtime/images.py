@@ -65,15 +65,16 @@ def find_images(folder: str | os.PathLike[str]) -> list[Path]:
 
 def read_image(path: str | os.PathLike[str], preprocessing: Preprocessing) -> np.ndarray:
     """The picture, resized and centre-cropped, as uint8 [channels, height, width]."""
-    picture, (height, width) = _decode(path, preprocessing)
+    picture, (x, y, across, down), shrunk_by = _decode(path, preprocessing)
+    height, width = preprocessing.resized(down, across)
     rows, columns = preprocessing.size
     top, left = round((height - rows) / 2), round((width - columns) / 2)
     # Resizing just the part that the crop keeps gives the same pixels, also for a very long picture.
     box = (
-        left * picture.width / width,
-        top * picture.height / height,
-        (left + columns) * picture.width / width,
-        (top + rows) * picture.height / height,
+        (x + left * across / width) / shrunk_by,
+        (y + top * down / height) / shrunk_by,
+        (x + (left + columns) * across / width) / shrunk_by,
+        (y + (top + rows) * down / height) / shrunk_by,
     )
     picture = picture.resize((columns, rows), Image.Resampling[preprocessing.interpolation.upper()], box)
     pixels = np.asarray(picture.convert("L" if preprocessing.channels == 1 else "RGB"))
@@ -82,8 +83,12 @@ def read_image(path: str | os.PathLike[str], preprocessing: Preprocessing) -> np
 
 def _decode(
     path: str | os.PathLike[str], preprocessing: Preprocessing
-) -> tuple[Image.Image, tuple[int, int]]:
-    """The upright picture in grey or RGB, and the size to resize it to."""
+) -> tuple[Image.Image, tuple[int, int, int, int], int]:
+    """The upright picture in grey or RGB, shrunk by the factor that is given last.
+
+    Shrinking rounds the size up, so this also gives the photo's left, top, width and height within
+    the picture, in pixels of the full size.
+    """
     try:
         with open(path, "rb") as file:
             with _quiet, warnings.catch_warnings(action="ignore"):
@@ -93,7 +98,8 @@ def _decode(
             # A large JPEG is decoded at a half, quarter or eighth, but at no less than twice what is needed.
             scale = 2 * max(preprocessing.size) / preprocessing.crop_fraction / min(picture.size)
             width, height = picture.size
-            picture.draft(None, (math.ceil(width * scale), math.ceil(height * scale)))
+            draft = picture.draft(None, (math.ceil(width * scale), math.ceil(height * scale)))
+            shrunk_by = round(width / draft[1][2]) if draft else 1
             if picture.width * picture.height > _PIXEL_LIMIT:
                 raise Image.DecompressionBombError
             picture.load()
@@ -113,7 +119,10 @@ def _decode(
     if orientation in _UPRIGHT:
         flat = flat.transpose(_UPRIGHT[orientation])
         width, height = (height, width) if orientation >= 5 else (width, height)
-    return flat, preprocessing.resized(height, width)
+    # Turning may bring the excess to the left or the top.
+    x = -width % shrunk_by if orientation in (2, 3, 6, 7) else 0
+    y = -height % shrunk_by if orientation in (3, 4, 7, 8) else 0
+    return flat, (x, y, width, height), shrunk_by
 
 
 def _orientation(picture: Image.Image) -> int:

@@ -11,11 +11,13 @@ import json
 import operator
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any, Literal, TypeAlias, get_args
 
+from netc.runtime.data.padded import padded_arrays
 from netc.runtime.labels import read_labels
 from netc.runtime.preprocessing import Preprocessing, preprocessing_for
+from netc.runtime.training.objective import Objective, objective_of
 from netc.spec.diagnostics import Problem
 from netc.spec.dims import Dim, Shape, Symbolic, names, show, symbol
 from netc.spec.errors import NetcError
@@ -47,6 +49,10 @@ class Metadata:
     ranges: tuple[Range, ...] = ()
     # Examples do not affect each other, so a batch may be split.
     per_example: bool = False
+    # What the net's loss compares, so that a file without the loss can be evaluated.
+    objective: Objective | None = None
+    # Each padded sequence with the input that holds its lengths.
+    padded: Mapping[str, str] = field(default_factory=dict)
 
     def for_net(self, net: CheckedNet) -> Metadata:
         """These facts about weights, fitted to a net and completed with those of its graph."""
@@ -59,6 +65,8 @@ class Metadata:
             scores=_scores(net),
             ranges=tuple(net.ranges),
             per_example=_per_example(net),
+            objective=objective_of(net),
+            padded=padded_arrays(net),
         )
 
     def with_labels(self, labels: Sequence[str] | str | os.PathLike[str], output: Shape) -> Metadata:
@@ -77,6 +85,8 @@ class Metadata:
             "scores": self.scores,
             "ranges": [allowed._asdict() for allowed in self.ranges],
             "per_example": self.per_example,
+            "objective": self.objective and asdict(self.objective),
+            "padded": dict(self.padded),
         }
         return {f"netc.{key}": json.dumps(value, default=str) for key, value in values.items() if value}
 
@@ -86,17 +96,16 @@ class Metadata:
             version = int(stored.get("netc.format", FORMAT))
             if version > FORMAT:
                 raise NetcError(f"{file} was written by a newer netc (format {version})", "upgrade netc")
-            labels, preprocessing, untrained, scores, ranges = (
-                json.loads(stored.get(f"netc.{key}", "null"))
-                for key in ("labels", "preprocessing", "untrained", "scores", "ranges")
-            )
+            found = {f.name: json.loads(stored.get(f"netc.{f.name}", "null")) for f in fields(Metadata)}
             return Metadata(
-                tuple(map(str, labels)) if labels else None,
-                Preprocessing(**preprocessing) if preprocessing else None,
-                bool(untrained),
-                scores if scores in get_args(Scores) else None,
-                tuple(_range(**fields) for fields in ranges or ()),
-                stored.get("netc.per_example") == "true",
+                labels=tuple(map(str, found["labels"] or ())) or None,
+                preprocessing=Preprocessing(**found["preprocessing"]) if found["preprocessing"] else None,
+                untrained=bool(found["untrained"]),
+                scores=found["scores"] if found["scores"] in get_args(Scores) else None,
+                ranges=tuple(_range(**allowed) for allowed in found["ranges"] or ()),
+                per_example=bool(found["per_example"]),
+                objective=Objective(**found["objective"]) if found["objective"] else None,
+                padded=dict(found["padded"] or {}),
             )
         except (ValueError, TypeError, RecursionError) as error:
             raise NetcError(f"the metadata of {file} is damaged") from error

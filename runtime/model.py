@@ -13,6 +13,7 @@ from netc.runtime.metadata import Metadata, parse_size
 from netc.runtime.preprocessing import Preprocessing, preprocessing_for
 from netc.runtime.resources import need_memory
 from netc.runtime.signature import Signature
+from netc.runtime.training.objective import are_probabilities
 from netc.runtime.weights import Weights, weight_bytes
 from netc.spec.dims import Shape, show, symbol
 from netc.spec.errors import NetcError
@@ -29,6 +30,9 @@ class OpenModel:
     metadata: Metadata
     # Runs arrays that `signature.convert` has passed.
     execute: Callable[[Mapping[str, np.ndarray]], dict[str, np.ndarray]]
+    # None for an ONNX file.
+    net: CheckedNet | None = None
+    with_loss: bool = False
 
     @property
     def first_output(self) -> str:
@@ -59,7 +63,7 @@ class OpenModel:
         if kind is None:  # Another tool's file does not say.
             if rows.shape[1] == 1:
                 return None
-            kind = "probabilities" if rows.min() >= 0 and np.allclose(rows.sum(1), 1, atol=1e-3) else "logits"
+            kind = "probabilities" if are_probabilities(rows) else "logits"
         if kind == "logits":
             rows = np.exp(rows - rows.max(1, keepdims=True))
             return np.asarray(rows / rows.sum(1, keepdims=True))
@@ -88,7 +92,9 @@ def open_net(
     need_memory(weight_bytes(net, needed), f"the weights of {net.name}")
     executor = Executor(net, weights, provider, threads, target, with_loss)
     outputs = {name: value.shape for name, value in net.outputs.items()}
-    return OpenModel(net.name, Signature.of(net, with_loss), outputs, weights.metadata, executor.run)
+    return OpenModel(
+        net.name, Signature.of(net, with_loss), outputs, weights.metadata, executor.run, net, with_loss
+    )
 
 
 def open_onnx(path: str | os.PathLike[str], provider: str = "cpu", threads: int | None = None) -> OpenModel:

@@ -135,7 +135,9 @@ def save_weights(
     else:
         shapes = {name: array.shape for name, array in weights.items()}
     # What describes a graph stays out: the weights may be loaded into another.
-    about_weights = replace(metadata or Metadata(), scores=None, ranges=(), per_example=False)
+    about_weights = (
+        Metadata(metadata.labels, metadata.preprocessing, metadata.untrained) if metadata else Metadata()
+    )
     write_weight_file(path, shapes, weights, about_weights.encode())
 
 

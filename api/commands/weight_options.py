@@ -16,6 +16,11 @@ if TYPE_CHECKING:
 
 
 def add_weights(parser: argparse.ArgumentParser) -> None:
+    add_checkpoint(parser)
+    add_seed(parser)
+
+
+def add_checkpoint(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--weights", metavar="W", help="a .safetensors file or hf:OWNER/REPO")
     _add_patterns(parser, "--fresh", "draw these weights anew instead of loading them")
     parser.add_argument(
@@ -26,7 +31,6 @@ def add_weights(parser: argparse.ArgumentParser) -> None:
         default=[],
         help="change a prefix of the checkpoint's names; can be repeated",
     )
-    add_seed(parser)
 
 
 def add_seed(parser: argparse.ArgumentParser) -> None:
