@@ -42,6 +42,8 @@ ErrorCode = Literal[
     "missing-lengths",
     "target-in-output",
     "assertion-failed",
+    "over-budget",
+    "weights-mismatch",
 ]
 WarningCode = Literal[
     "double-softmax",

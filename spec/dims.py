@@ -86,6 +86,8 @@ class Symbolic:
         return self * -1
 
     def __sub__(self, other: Dim) -> Dim:
+        if not isinstance(other, int | Symbolic):
+            return NotImplemented
         return self + -other
 
     def __rsub__(self, other: int) -> Dim:

@@ -9,8 +9,11 @@ from netc.spec.errors import NetcError
 
 
 @contextmanager
-def atomic(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """Gives a path to write to, which replaces `path` in one step if the block succeeds."""
+def atomic(path: str | os.PathLike[str], durable: bool = False) -> Iterator[Path]:
+    """Gives a path to write to, which replaces `path` in one step if the block succeeds.
+
+    A `durable` file also survives a power cut. That takes time, so it is for what cannot be made again.
+    """
     final = Path(os.path.realpath(path))
     if final.exists() and not final.is_file():
         raise NetcError(
@@ -21,6 +24,9 @@ def atomic(path: str | os.PathLike[str]) -> Iterator[Path]:
         final.parent.mkdir(parents=True, exist_ok=True)
         partial.touch()
         yield partial
+        if durable:
+            with partial.open("rb+") as file:
+                os.fsync(file.fileno())
         if final.exists():
             partial.chmod(final.stat().st_mode)
         partial.replace(final)

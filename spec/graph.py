@@ -120,7 +120,9 @@ class Writer(Protocol):
 
     def scalar(self, value: float | Dim, dtype: DType = "float32") -> str: ...
 
-    def element_type(self, dtype: DType) -> int: ...
+    def name(self, constant: Value) -> str: ...
+
+    def element_type(self, dtype: str) -> int: ...
 
     def body(self, inputs: Sequence[Value], outputs: Sequence[Value]) -> Any:
         """A nested graph, for an attribute."""
@@ -135,11 +137,11 @@ class Primitive:
     def __call__(self, *inputs: Value) -> Value:
         return Node(self, inputs).outputs[0]
 
-    def types(self, *inputs: Any) -> Sequence[Type]:
+    def types(self, *inputs: Any, **_: Any) -> Sequence[Type]:
         """The types of the results. Layers have checked the inputs, so this refuses nothing."""
         return [(inputs[0].dtype, inputs[0].shape)]
 
-    def gradient(self, node: Node, *upstream: Any) -> Gradients | None:
+    def gradient(self, node: Node, *upstream: Any, **_: Any) -> Gradients:
         """Each input's gradient from each result's. The caller undoes broadcasting."""
         raise NotImplementedError
 
@@ -147,9 +149,13 @@ class Primitive:
         """Writes the ONNX nodes, and gives the names of the results."""
         raise NotImplementedError
 
-    def expand(self, *inputs: Any) -> Value | Sequence[Value]:
+    def expand(self, *inputs: Any, **_: Any) -> Value | Sequence[Value]:
         """The same results from simpler primitives."""
         raise NotImplementedError
+
+    def spells(self, node: Node) -> bool:
+        """Whether `spell` can write this node. If not, it is expanded first."""
+        return self.has("spell")
 
     def has(self, method: Literal["gradient", "spell", "expand"]) -> bool:
         return getattr(type(self), method) is not getattr(Primitive, method)

@@ -1,0 +1,264 @@
+"""Runs the statements of a block or net."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from netc.spec import dims, syntax
+from netc.spec.checker import operators, patterns
+from netc.spec.checker.arguments import make_layer
+from netc.spec.checker.values import (
+    FAILED,
+    BlockCall,
+    Bound,
+    Env,
+    Scope,
+    Shared,
+    Uncalled,
+    check_nameable,
+    describe,
+    is_data,
+    is_layer,
+    unpack,
+)
+from netc.spec.diagnostics import Problem
+from netc.spec.dims import Dim
+from netc.spec.graph import Value, made_by
+from netc.spec.layers.settings import initial_weights
+from netc.spec.layers.weighted import Param
+from netc.spec.primitives.leaves import Input
+from netc.spec.syntax import Statement
+
+if TYPE_CHECKING:
+    from netc.spec.checker.evaluator import Evaluator
+
+# Gives the size that a name in the compiled net's inputs stands for.
+SizeOf = Callable[[str], Dim]
+
+
+def run_definition(
+    evaluator: Evaluator, call: BlockCall, x: Any, scope: Scope, name: str, size_of: SizeOf | None = None
+) -> Any:
+    """Applies a definition to `x`; or, given `size_of`, builds it as the net that is being compiled.
+
+    `name` is what the chain of calls in a diagnostic calls it.
+    """
+    build = evaluator.build
+    if call.definition.name.span in call.module.faulty:
+        return FAILED
+    inputs = [statement for statement in call.definition.statements if statement.kind == "input"]
+    given = x if isinstance(x, list) else [x]
+    if size_of is None and call.definition.value is None and len(given) != len(inputs):
+        wanted = "one tensor" if len(inputs) == 1 else f"[{', '.join(s.names[0].text for s in inputs[:9])}]"
+        message = f"`{call.definition.name.text}` takes {wanted}, not {describe(x)}"
+        raise Problem("input-count", message, span=call.span)
+    body = _Body(evaluator, call, Env(call.module, scope, call.settings).inner({}), size_of)
+    outer = build.calls
+    build.calls = [*outer, (name, call.span)] if name else outer
+    try:
+        return evaluator.deeper(lambda: body.run(x, given))
+    finally:
+        build.calls = outer
+
+
+class _Body:
+    def __init__(self, evaluator: Evaluator, call: BlockCall, env: Env, size_of: SizeOf | None) -> None:
+        self.evaluator = evaluator
+        self.build = evaluator.build
+        self.definition = call.definition
+        self.env = env
+        self.size_of = size_of
+        self.results: list[Any] = []
+
+    def run(self, x: Any, given: list[Any]) -> Any:
+        if self.definition.value is not None:
+            return self._expression(syntax.ungrouped(self.definition.value), x)
+        self.given = iter(given)
+        for statement in self.definition.statements:
+            try:
+                self.build.spend(1)
+                if statement.span not in self.env.module.faulty:
+                    getattr(self, f"_{statement.kind}")(statement)
+                    continue
+            except Problem as problem:
+                self.build.report(problem, statement.span)
+            self.env.names.update({name.text: FAILED for name in statement.names})
+            self.results += [FAILED] * (statement.kind in ("output", "assert"))
+            if statement.kind == "assert":
+                break
+        if any(result is FAILED for result in self.results):
+            return FAILED
+        if len(self.results) == 1:
+            return self.results[0]
+        return [
+            item for result in self.results for item in (result if isinstance(result, list) else [result])
+        ]
+
+    def _expression(self, expr: syntax.Expr, x: Any) -> Any:
+        evaluator, env = self.evaluator, self.env
+        if isinstance(expr, syntax.Chain) and self.size_of is None and expr.span not in env.module.faulty:
+            return evaluator.feed(x, expr.steps, env)
+        layer = evaluator.evaluate(expr, env)
+        if isinstance(layer, Uncalled):
+            layer = evaluator.instantiate(layer, [], expr.span, env.scope)
+        if layer is FAILED:
+            return FAILED
+        is_variant = isinstance(layer, BlockCall) and isinstance(expr, syntax.Call | syntax.Name)
+        if self.definition.kind == "net" and not (
+            isinstance(layer, BlockCall) and layer.definition.kind == "net"
+        ):
+            help = "to build on a net or a block, write a body with `input` and `output`"
+            raise Problem("bad-input", "a net defined with `=` must name another net", help, span=expr.span)
+        if is_variant or self.size_of is not None:
+            return run_definition(evaluator, layer, x, env.scope, layer.definition.name.text, self.size_of)
+        return evaluator.applier.apply(layer, x, expr.span, env.scope)
+
+    def _match(self, value: Any, statement: Statement) -> Any:
+        type = statement.type
+        if type is None:
+            return value
+        if not isinstance(value, Value):
+            patterns.abandon(type.sizes, self.env)
+            if value is FAILED:
+                return FAILED
+            raise Problem(
+                "wrong-type", f"only a tensor has a type, and this is {describe(value)}", span=type.span
+            )
+        typed = type._replace(dtype=type.dtype or "float32")
+        patterns.match(value, typed, self.env, self.evaluator.evaluate, f"`{statement.names[0].text}`")
+        return value
+
+    def _input(self, statement: Statement) -> None:
+        if self.size_of is None:
+            self.env.names[statement.names[0].text] = self._match(next(self.given), statement)
+        else:
+            self._declare(statement, self.build.inputs, self.size_of)
+
+    def _target(self, statement: Statement) -> None:
+        # An inner net's loss is still evaluated, since its layers count in the names of weights.
+        self._declare(statement, self.build.targets if self.size_of else {}, self.size_of or dims.symbol)
+
+    def _declare(self, statement: Statement, into: dict[str, Value], size_of: SizeOf) -> None:
+        name, type = statement.names[0].text, statement.type
+        assert type is not None
+        shape = patterns.declare(name, type, self.env, self.evaluator.evaluate, size_of)
+        self.env.names[name] = FAILED
+        if shape is not None:
+            step = (
+                self.build.begin("input", statement.kind, name, statement.span, []) if self.size_of else None
+            )
+            with made_by(step):
+                self.env.names[name] = into[name] = Input(
+                    name if step else "", type.dtype or "float32", shape
+                )()
+            if step:
+                step.outputs = [into[name]]
+                self.build.places[name] = statement.names[0].span
+
+    def _value(self, statement: Statement) -> Any:
+        assert statement.value is not None
+        return self.evaluator.evaluate(statement.value, self.env)
+
+    def _bind(self, statement: Statement) -> Any:
+        names, env = statement.names, self.env
+        match statement.value and syntax.ungrouped(statement.value):
+            case syntax.Call(_, syntax.Name(_, "param")) as call if (
+                len(names) == 1 and not env.holder("param") and not env.module.find("param")
+            ):
+                value = self._param(names[0].text, call)
+            case _:
+                value = self._value(statement)
+        for name, item in zip(names, unpack(self._match(value, statement), names), strict=True):
+            if name.span not in env.module.faulty:
+                env.names[name.text] = (
+                    Bound(name, item) if is_layer(item) and not isinstance(item, list) else item
+                )
+            else:
+                env.names[name.text] = FAILED
+        return value
+
+    def _param(self, name: str, call: syntax.Call) -> Any:
+        arguments = self.evaluator.arguments(call, self.env)
+        if arguments is FAILED:
+            return FAILED
+        param, _ = make_layer(Param, arguments)
+        shape, path = tuple(param.shape), self.env.scope.join(name)
+        step = self.build.begin("layer", "param", path, call.span, [], param)
+        with made_by(step):
+            step.outputs = [self.build.weight(step, path, shape, initial_weights(param.init, shape)[0])]
+        return step.outputs[0]
+
+    def _shared(self, statement: Statement) -> None:
+        name, value = statement.names[0], self._value(statement)
+        if value is not FAILED:
+            check_nameable(value, "`shared`", name.span)
+        self.env.names[name.text] = value if value is FAILED else Shared(name, self.env.scope.path, value)
+
+    def _output(self, statement: Statement) -> None:
+        assert statement.value is not None
+        value = self._bind(statement) if statement.names else self._value(statement)
+        if value is not FAILED and not (
+            isinstance(value, Value) if self.definition.kind == "net" else is_data(value)
+        ):
+            help = "start the chain with a tensor: `x -> ...`" if is_layer(value) else None
+            help = (
+                "join them with `concat`, or unpack them into outputs of their own"
+                if is_data(value)
+                else help
+            )
+            raise Problem(
+                "wrong-type",
+                f"an output must be a tensor, not {describe(value)}",
+                help,
+                span=statement.value.span,
+            )
+        if self.size_of is not None and value is not FAILED:
+            name = statement.names[0] if statement.names else syntax.ungrouped(statement.value)
+            assert isinstance(name, syntax.Name)
+            if name.text in self.build.places:
+                what = "another output" if name.text in self.build.outputs else "an input"
+                message = f"the output `{name.text}` is named like {what}"
+                raise Problem(
+                    "reserved-name",
+                    message,
+                    f"give it a name of its own: `output y = {name.text}`",
+                    span=name.span,
+                )
+            self.build.outputs[name.text], self.build.places[name.text] = value, name.span
+        self.results.append(value)
+
+    def _loss(self, statement: Statement) -> None:
+        value = self._value(statement)
+        if value is FAILED:
+            return
+        if not isinstance(value, Value) or value.shape or value.dtype != "float32":
+            help = "end it with a loss layer, as in `[logits, label] -> cross_entropy`, or with `mean`"
+            about = [value] if isinstance(value, Value) else []
+            code: Any = "wrong-rank" if about and value.shape else "wrong-type"
+            raise Problem(code, f"a loss must be a float32 scalar, not {describe(value)}", help, about=about)
+        (self.build.losses if self.size_of else self.build.inner_losses).append(value)
+
+    def _assert(self, statement: Statement) -> None:
+        assert statement.value is not None
+        holds = self._value(statement)
+        if holds is not FAILED and not operators.truth(holds, "assert"):
+            raise Problem(
+                "assertion-failed",
+                statement.message,
+                self._values_in(statement.value),
+                span=statement.value.span,
+            )
+
+    def _values_in(self, condition: syntax.Expr) -> str | None:
+        found, pending = {}, [condition]
+        while pending:
+            expr = pending.pop()
+            pending += reversed(syntax.children(expr))
+            if isinstance(expr, syntax.Name) and (holder := self.env.holder(expr.text)):
+                found[expr.text] = describe(holder.names[expr.text])
+        return (
+            "here " + ", ".join(f"{name} is {value}" for name, value in list(found.items())[:9])
+            if found
+            else None
+        )

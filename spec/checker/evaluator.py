@@ -1,0 +1,284 @@
+"""Evaluates expressions. Errors are reported where they arise, and the value is FAILED from there on."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from netc.spec import limits, syntax
+from netc.spec.checker import operators, patterns
+from netc.spec.checker.application import Applier
+from netc.spec.checker.arguments import Given, make_layer, match_arguments
+from netc.spec.checker.build import Build
+from netc.spec.checker.functions import FUNCTIONS, as_list
+from netc.spec.checker.values import (
+    FAILED,
+    BlockCall,
+    Bound,
+    Builtin,
+    Env,
+    Function,
+    Named,
+    Scope,
+    Series,
+    Uncalled,
+    check_nameable,
+    describe,
+    is_data,
+    is_layer,
+    is_number,
+    unpack,
+)
+from netc.spec.diagnostics import Problem, past_limit
+from netc.spec.dims import Symbolic, fixed
+from netc.spec.graph import Value
+from netc.spec.layers import LAYERS
+from netc.spec.layers.shapes import Expect
+from netc.spec.source import Span
+
+if TYPE_CHECKING:
+    from netc.spec.modules import Module
+
+
+class Evaluator:
+    def __init__(self, build: Build) -> None:
+        self.build = build
+        self.applier = Applier(self)
+        self._constants: dict[Span, object] = {}
+        self._depth = 0
+
+    def evaluate(self, expr: syntax.Expr, env: Env) -> Any:
+        if env.module.faulty and expr.span in env.module.faulty:
+            return FAILED
+        try:
+            self.build.spend(1)
+            return _RULES[type(expr)](self, expr, env)
+        except Problem as problem:
+            self.build.report(problem, expr.span)
+            return FAILED
+
+    def evaluate_all(self, expressions: list[syntax.Expr], env: Env) -> Any:
+        values = [self.evaluate(expr, env) for expr in expressions]
+        return FAILED if any(value is FAILED for value in values) else values
+
+    def deeper(self, function: Callable[[], Any]) -> Any:
+        """Runs one call of a definition."""
+        if self._depth >= limits.CALL_DEPTH:
+            raise past_limit("the depth of calls", limits.CALL_DEPTH)
+        self._depth += 1
+        try:
+            return function()
+        finally:
+            self._depth -= 1
+
+    def name(self, expr: syntax.Name, env: Env) -> object:
+        name = expr.text
+        if holder := env.holder(name):
+            return holder.names[name]
+        if found := env.module.find(name):
+            return self._constant(*found) if found[1].kind == "const" else Uncalled(name, found)
+        if name in LAYERS:
+            return Uncalled(name, LAYERS[name])
+        if name in FUNCTIONS:
+            return FUNCTIONS[name]
+        if name == "param":
+            raise Problem(
+                "misplaced", "`param` must be the whole right side of a binding", "write `w = param([H, H])`"
+            )
+        if env.module.diagnostics or not env.module.complete:
+            return FAILED
+        help = "`expect` names a size only once a tensor has reached it"
+        raise Problem("unknown-name", f"`{name}` has no value yet", help)
+
+    def _constant(self, module: Module, definition: syntax.Definition) -> object:
+        if definition.span not in self._constants:
+            value, env = definition.value, Env(module, Scope(""), {})
+            assert value is not None
+            self._constants[definition.span] = self.deeper(lambda: self.evaluate(value, env))
+        return self._constants[definition.span]
+
+    def unary(self, expr: syntax.Unary, env: Env) -> object:
+        value = self.evaluate(expr.operand, env)
+        if value is FAILED:
+            return FAILED
+        if expr.operator == "not":
+            return not operators.truth(value, "not")
+        if isinstance(value, Value):
+            return self.applier.operate("-", "*", value, -1, expr.span, env, ())
+        if not (is_number(value) or isinstance(value, Symbolic)):
+            raise Problem("wrong-type", f"`-` does not take {describe(value)}")
+        return -value
+
+    def operation(self, expr: syntax.Operation, env: Env) -> object:
+        first = expr.operands[0]
+        value, left = self.evaluate(first, env), first.span
+        for symbol, operand in zip(expr.operators, expr.operands[1:], strict=True):
+            if symbol in ("and", "or"):
+                if value is FAILED or operators.truth(value, symbol) == (symbol == "or"):
+                    return value
+                value = self.evaluate(operand, env)
+                value = value if value is FAILED else operators.truth(value, symbol)
+                continue
+            other, span = self.evaluate(operand, env), left.to(operand.span)
+            if value is FAILED or other is FAILED:
+                value = FAILED
+            elif (isinstance(value, Value) or isinstance(other, Value)) and symbol not in ("==", "!="):
+                value = self.applier.operate(symbol, symbol, value, other, span, env, (left, operand.span))
+            else:
+                value = self._counted(operators.on_values(symbol, value, other, self.build.spend))
+            left = span
+        return value
+
+    def _counted(self, value: object) -> object:
+        """Lists cost steps by their size, so that the limit on steps also bounds memory."""
+        if isinstance(value, list) and value:
+            self.build.spend(len(value) * (len(value[0]) if isinstance(value[0], list) else 1) // 4)
+        return operators.within_limits(value)
+
+    def call(self, expr: syntax.Call, env: Env) -> object:
+        callee = self.evaluate(expr.callee, env)
+        while isinstance(callee, Bound):
+            callee = callee.inner
+        if isinstance(callee, Uncalled) and callee.what is Expect and len(expr.arguments) == 1:
+            return self._expect(expr, env)
+        arguments = self.arguments(expr, env)
+        if callee is FAILED or arguments is FAILED:
+            return FAILED
+        if isinstance(callee, Uncalled):
+            return self.instantiate(callee, arguments, expr.span, env.scope)
+        if not isinstance(callee, Function):
+            help = "apply a layer with `->`: `x -> f`" if is_layer(callee) else None
+            raise Problem("wrong-type", f"{describe(callee)} takes no settings", help)
+        if named := next((argument.name for argument in arguments if argument.name), None):
+            raise Problem("unknown-setting", f"`{callee.name}` takes no named values", span=named.span)
+        self.build.spend(
+            sum(len(a.value) for a in arguments if isinstance(a.value, list) and callee.name != "len") // 4
+        )
+        return self._counted(callee.call(*[argument.value for argument in arguments]))
+
+    def arguments(self, expr: syntax.Call, env: Env) -> Any:
+        values = self.evaluate_all([argument.value for argument in expr.arguments], env)
+        if values is FAILED:
+            return FAILED
+        return [Given(a.name, value, a.value.span) for a, value in zip(expr.arguments, values, strict=True)]
+
+    def _expect(self, expr: syntax.Call, env: Env) -> object:
+        name, shape = expr.arguments[0]
+        if not isinstance(shape, syntax.List):
+            help = "write it out: `expect([N, _, 7, 7])`"
+            raise Problem("bad-setting", "`expect` takes a list of sizes in brackets", help, span=shape.span)
+        type = syntax.Type(shape.span, None, shape.items)
+
+        def matcher(x: Value) -> None:
+            patterns.match(x, type, env, self.evaluate, "the tensor here")
+
+        layer, places = make_layer(Expect, [Given(name, matcher, shape.span)])
+        return Builtin(layer, expr.span, places)
+
+    def instantiate(self, callee: Uncalled, arguments: list[Given], span: Span, scope: Scope) -> Any:
+        if not isinstance(callee.what, tuple):
+            self.build.spend(2 + sum(len(a.value) for a in arguments if isinstance(a.value, list)))
+            layer, places = make_layer(callee.what, arguments)
+            return Builtin(layer, span, places)
+        module, definition = callee.what
+        names = [parameter.name.text for parameter in definition.parameters]
+        required = [parameter.name.text for parameter in definition.parameters if parameter.default is None]
+        given = match_arguments(callee.name, names, required, arguments)
+        self.build.spend(len(names))
+        env = Env(module, scope, {})
+        for name, default in definition.parameters:
+            if name.text in given:
+                env.names[name.text] = given[name.text].value
+            elif default is not None:
+                env.names[name.text] = self.deeper(lambda default=default: self.evaluate(default, env))  # type: ignore[misc]
+        return BlockCall(module, definition, env.names, span)
+
+    def index(self, expr: syntax.Index, env: Env) -> object:
+        values = self.evaluate_all([expr.sequence, expr.position], env)
+        if values is FAILED:
+            return FAILED
+        items, position = values
+        if not isinstance(items, list):
+            help = "cut a tensor with `select(axis, index)` or `slice`" if isinstance(items, Value) else None
+            raise Problem("wrong-type", f"only a list can be indexed, not {describe(items)}", help)
+        if isinstance(position, Symbolic):
+            fixed(position, "an index")
+        if type(position) is not int:
+            raise Problem(
+                "wrong-type", f"an index is an integer, not {describe(position)}", span=expr.position.span
+            )
+        if not -len(items) <= position < len(items):
+            raise Problem(
+                "bad-value", f"a list of {len(items)} has no index {position}", "indices start at 0"
+            )
+        return items[position]
+
+    def loop(self, expr: syntax.Loop, env: Env) -> object:
+        items = self.evaluate(expr.sequence, env)
+        if items is FAILED:
+            return FAILED
+        steps = []
+        for item in as_list(items, "for"):
+            names = dict(zip([name.text for name in expr.names], unpack(item, expr.names), strict=True))
+            step = self.evaluate(expr.body, env.inner(names))
+            if step is FAILED:
+                return FAILED
+            if not is_layer(step):
+                help = "a `for` is a step in a chain: `x -> for i in range(3) { dense(8) -> relu }`"
+                message = f"the body of a `for` must be a layer, not {describe(step)}"
+                raise Problem("wrong-type", message, help, span=expr.body.span)
+            steps.append((step, expr.body.span))
+        return Series(steps)
+
+    def choice(self, expr: syntax.Choice, env: Env) -> object:
+        condition = self.evaluate(expr.condition, env)
+        if condition is FAILED:
+            return FAILED
+        branch = expr.then if operators.truth(condition, "if") else expr.otherwise
+        return Series([]) if branch is None else self.evaluate(branch, env)
+
+    def labelled(self, expr: syntax.Labelled, env: Env) -> object:
+        value = self.evaluate(expr.value, env)
+        if value is FAILED:
+            return FAILED
+        check_nameable(value, "a label", expr.label.span)
+        return Named(expr.label.text, value)
+
+    def chain(self, expr: syntax.Chain, env: Env) -> object:
+        head = self.evaluate(expr.steps[0], env)
+        if head is FAILED or is_data(head):
+            return self.feed(head, expr.steps[1:], env)
+        others = self.evaluate_all(expr.steps[1:], env)
+        if not is_layer(head):
+            message = f"a chain starts with a tensor or a layer, not {describe(head)}"
+            raise Problem("wrong-type", message, span=expr.steps[0].span)
+        if others is FAILED:
+            return FAILED
+        return Series([(value, step.span) for value, step in zip([head, *others], expr.steps, strict=True)])
+
+    def feed(self, x: Any, steps: list[syntax.Expr], env: Env) -> Any:
+        """Applies each step as soon as it is evaluated, so that later ones see the sizes that `expect` names."""
+        for step in steps:
+            layer = self.evaluate(step, env)
+            x = (
+                FAILED
+                if x is FAILED or layer is FAILED
+                else self.applier.apply(layer, x, step.span, env.scope)
+            )
+        return x
+
+
+_RULES: dict[type, Callable[[Evaluator, Any, Env], object]] = {
+    syntax.Constant: lambda self, expr, env: expr.value,
+    syntax.Name: Evaluator.name,
+    syntax.List: lambda self, expr, env: self.evaluate_all(expr.items, env),
+    syntax.Group: lambda self, expr, env: self.evaluate(expr.inner, env),
+    syntax.Unary: Evaluator.unary,
+    syntax.Operation: Evaluator.operation,
+    syntax.Call: Evaluator.call,
+    syntax.Index: Evaluator.index,
+    syntax.Loop: Evaluator.loop,
+    syntax.Choice: Evaluator.choice,
+    syntax.Labelled: Evaluator.labelled,
+    syntax.Chain: Evaluator.chain,
+}

@@ -1,0 +1,157 @@
+"""What a built-in layer sees of the build while it is applied."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from netc.spec.checker.build import Build
+from netc.spec.checker.ranges import input_ranges
+from netc.spec.checker.values import Scope
+from netc.spec.diagnostics import Problem, WarningCode
+from netc.spec.dims import Dim, Shape
+from netc.spec.graph import Value
+from netc.spec.layers import checks
+from netc.spec.net import Range, Step
+from netc.spec.primitives.leaves import Init, Iota, placeholder, scalar
+from netc.spec.primitives.random import Uniform, scramble
+from netc.spec.primitives.scan import close
+
+
+class CellFailed(Exception):
+    """A scan's cell has an error, which is already reported."""
+
+
+class OpenLoop:
+    """A scan whose cell is being applied. Besides the cell's states, it carries seeds and running statistics."""
+
+    def __init__(self, build: Build, steps: Dim) -> None:
+        self.build = build
+        self.steps = steps
+        self.outer = build.loops[-1] if build.loops else None
+        self.initial: dict[Value, Value] = {}
+        self.sequences: dict[Value, Value] = {}
+        self.updates: dict[str, Value] = {}
+        self._seed: Value | None = None
+        self._nodes_left = build.nodes_left()
+
+    def state(self, initial: Value) -> Value:
+        state = placeholder(initial)
+        self.initial[state] = initial
+        return state
+
+    def item(self, sequence: Value) -> Value:
+        item = placeholder(sequence, sequence.shape[1:])
+        self.sequences[item] = self.build.sequences[item] = sequence
+        return item
+
+    def seed(self) -> Value:
+        if self._seed is None:
+            outer = self.outer.seed() if self.outer else self.build.seed
+            self._seed = self.item(scramble(outer) + Iota(self.steps)())
+        return self._seed
+
+    def statistic(self, name: str) -> Value:
+        if name not in self.updates:
+            self.updates[name] = self.state(
+                self.outer.statistic(name) if self.outer else self.build.updates[name]
+            )
+        return self.updates[name]
+
+    def close(
+        self, new_states: Sequence[Value], outputs: Sequence[Value], reverse: bool, unroll: bool
+    ) -> tuple[Sequence[Value], Sequence[Value]]:
+        if unroll and isinstance(self.steps, int):
+            self.build.count_nodes((self._nodes_left - self.build.nodes_left()) * (self.steps - 1))
+        states = [*new_states, *self.updates.values()]
+        last, stacked = close(self.initial, self.sequences, states, outputs, reverse, unroll)
+        (self.outer or self.build).updates.update(zip(self.updates, last[len(new_states) :], strict=True))
+        return last[: len(new_states)], stacked
+
+
+class LayerSite:
+    def __init__(
+        self, build: Build, step: Step, apply_cell: Callable[[object, list[Value], Step, Scope], list[Value]]
+    ) -> None:
+        self._build = build
+        self._step = step
+        self._apply_cell = apply_cell
+        self.count_nodes = build.count_nodes
+
+    @property
+    def batch(self) -> Dim | None:
+        return self._build.batch
+
+    def weight(self, name: str, shape: Shape, init: Init) -> Value:
+        return self._build.weight(self._step, f"{self._step.path}.{name}", shape, init)
+
+    def statistic(self, name: str, shape: Shape, init: Init) -> Value:
+        build, name = self._build, f"{self._step.path}.{name}"
+        build.updates.setdefault(name, build.weight(self._step, name, shape, init, statistic=True))
+        return build.loops[-1].statistic(name) if build.loops else build.updates[name]
+
+    def update(self, name: str, value: Value) -> None:
+        build = self._build
+        (build.loops[-1] if build.loops else build).updates[f"{self._step.path}.{name}"] = value
+
+    def uniform(self, shape: Shape) -> Value:
+        build = self._build
+        build.draws += 1
+        first_row = scalar(0, "int64")
+        if shape and build.batch is not None and shape[0] % build.batch == 0:
+            first_row = build.first_example * (shape[0] // build.batch)
+        return Uniform(shape, build.draws)(build.loops[-1].seed() if build.loops else build.seed, first_row)
+
+    def require_range(self, x: Value, role: str, low: int, high: Dim, ignore: int | None = None) -> None:
+        self._build.ranges += input_ranges(x, Range("", role, low, high, ignore), self._build.sequences)
+
+    def use_lengths(self, x: Value, lengths: Value | None) -> None:
+        who, build = self._step.title, self._build
+        if lengths is not None:
+            if lengths.rank != 1:
+                help = "the second tensor is the lengths; join inputs with `concat`, and pass states as `initial = [h]`"
+                raise Problem(
+                    "wrong-rank", f"`{who}` takes lengths as int64[N], not {lengths}", help, about=[lengths]
+                )
+            checks.integers(who, "lengths", lengths)
+            if lengths.shape != x.shape[:1]:
+                raise Problem(
+                    "shape-mismatch", f"{x} needs one length per example, not {lengths}", about=[x, lengths]
+                )
+            self.require_range(lengths, "length", 1, x.shape[1])
+            build.padded.setdefault(x, self._step)
+        elif build.padded and (first := self._padded_by(x)):
+            message = (
+                f"`{who}` would read the padding of {x}, which {first.path or first.title} got with lengths"
+            )
+            raise Problem(
+                "missing-lengths", message, f"pass the lengths here too: `[x, lengths] -> {who}(...)`"
+            )
+
+    def _padded_by(self, x: Value) -> Step | None:
+        pending, seen = [x], {x}
+        while pending:
+            value = pending.pop()
+            self._build.spend(1)
+            if value in self._build.padded:
+                return self._build.padded[value]
+            sources = [
+                v
+                for v in self._build.made_from.get(value, ())
+                if v.shape[:2] == x.shape[:2] and v not in seen
+            ]
+            seen.update(sources)
+            pending += sources
+        return None
+
+    def warn(self, code: WarningCode, message: str, help: str, about: Sequence[Value] = ()) -> None:
+        self._build.report(Problem(code, message, help, about=about), self._step.span)
+
+    @contextmanager
+    def loop(self, steps: Dim) -> Iterator[OpenLoop]:
+        self._build.loops.append(OpenLoop(self._build, steps))
+        try:
+            yield self._build.loops[-1]
+        finally:
+            self._build.loops.pop()
+
+    def apply(self, layer: object, inputs: Sequence[Value]) -> list[Value]:
+        return self._apply_cell(layer, list(inputs), self._step, Scope(self._step.path))

@@ -1,0 +1,192 @@
+"""What expressions evaluate to, besides numbers, strings, sizes, lists and tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from netc.spec import syntax
+from netc.spec.diagnostics import Problem
+from netc.spec.dims import Symbolic
+from netc.spec.graph import Value
+from netc.spec.layers import Layer
+from netc.spec.layers.base import literal
+from netc.spec.source import Span
+
+if TYPE_CHECKING:
+    from netc.spec.modules import Module
+
+# The value of whatever has an error. It spreads in silence, so one cause gives one diagnostic.
+FAILED: Any = object()
+
+
+class Function(NamedTuple):
+    name: str
+    call: Callable[..., object]
+
+
+class LayerValue:
+    """Something that `->` can apply."""
+
+    def __repr__(self) -> str:
+        return "a layer"
+
+
+class Uncalled(LayerValue):
+    """A built-in layer or a definition without its settings. Applied as it is, it takes the defaults."""
+
+    def __init__(self, name: str, what: type[Layer] | tuple[Module, syntax.Definition]) -> None:
+        self.name = name
+        self.what = what
+
+
+class Builtin(LayerValue):
+    def __init__(self, layer: Layer, span: Span, places: dict[str, Span]) -> None:
+        self.layer = layer
+        self.span = span
+        # Where each setting is written.
+        self.places = places
+
+
+class BlockCall(LayerValue):
+    def __init__(
+        self, module: Module, definition: syntax.Definition, settings: dict[str, object], span: Span
+    ) -> None:
+        self.module = module
+        self.definition = definition
+        self.settings = settings
+        self.span = span
+
+
+class Series(LayerValue):
+    """A chain, a loop, or (empty) an untaken `if`."""
+
+    def __init__(self, steps: list[tuple[object, Span]]) -> None:
+        self.steps = steps
+
+
+class Named(LayerValue):
+    def __init__(self, label: str, inner: object) -> None:
+        self.label = label
+        self.inner = inner
+
+
+class Shared(LayerValue):
+    """`shared NAME = inner`, declared in the block whose weights start with `prefix`."""
+
+    def __init__(self, name: syntax.Name, prefix: str, inner: object) -> None:
+        self.name = name
+        self.prefix = prefix
+        self.inner = inner
+        self.applied = False
+
+
+class Bound(LayerValue):
+    """`NAME = inner`. It remembers making weights, since doing so twice is probably a mistake."""
+
+    def __init__(self, name: syntax.Name, inner: object) -> None:
+        self.name = name
+        self.inner = inner
+        self.made_weights = False
+
+
+class Scope:
+    """Gives the layers of one block, or of one labelled chain, their names."""
+
+    def __init__(self, path: str, numbered: bool = False) -> None:
+        self.path = path
+        self.numbered = numbered
+        self._counts: dict[str, int] = {}
+
+    def join(self, name: str) -> str:
+        return f"{self.path}.{name}" if self.path else name
+
+    def claim(self, title: str, label: str | None) -> str:
+        """The path of the next step. Labelled steps count too."""
+        key = "" if self.numbered else title
+        count = self._counts[key] = self._counts.get(key, 0) + 1
+        return self.join(label or (str(count - 1) if self.numbered else f"{title}{count}"))
+
+
+class Env:
+    """The names that an expression sees, and the scope that names the layers it applies."""
+
+    def __init__(
+        self, module: Module, scope: Scope, names: dict[str, object], outer: Env | None = None
+    ) -> None:
+        self.module = module
+        self.scope = scope
+        self.names = names
+        self.outer = outer
+
+    def holder(self, name: str) -> Env | None:
+        env: Env | None = self
+        while env is not None and name not in env.names:
+            env = env.outer
+        return env
+
+    def inner(self, names: dict[str, object]) -> Env:
+        return Env(self.module, self.scope, names, self)
+
+
+def first_leaf(value: object) -> object:
+    while isinstance(value, list) and value:
+        value = value[0]
+    return value
+
+
+def is_layer(value: object) -> bool:
+    return isinstance(first_leaf(value), LayerValue)
+
+
+def is_data(value: object) -> bool:
+    return isinstance(first_leaf(value), Value)
+
+
+def tensors_of(value: object) -> list[Value]:
+    """The tensor, or those of a list."""
+    return [item for item in (value if isinstance(value, list) else [value]) if isinstance(item, Value)]
+
+
+def is_number(value: object) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def is_size(value: object) -> bool:
+    return isinstance(value, int | Symbolic) and not isinstance(value, bool)
+
+
+def describe(value: object) -> str:
+    """A value in a message."""
+    match value:
+        case Value():
+            return f"a tensor {value}"
+        case Function(name):
+            return f"the function `{name}`"
+        case Uncalled(name=name):
+            return f"the layer `{name}`"
+        case Symbolic():
+            return f"the symbolic size {value}"
+        case list() if is_data(value) or is_layer(value):
+            return (
+                f"a list of {len(value)} {'tensor' if is_data(value) else 'layer'}{'s' * (len(value) != 1)}"
+            )
+    return literal(value)
+
+
+def unpack(value: object, names: list[syntax.Name]) -> list[object]:
+    if len(names) == 1 or value is FAILED:
+        return [value] * len(names)
+    if not isinstance(value, list) or len(value) != len(names):
+        help = "a recurrent layer gives its states with `states = true`" if isinstance(value, Value) else None
+        message = f"cannot unpack {describe(value)} into {len(names)} names"
+        raise Problem("input-count", message, help, span=names[0].span.to(names[-1].span))
+    return value
+
+
+def check_nameable(value: object, how: str, span: Span) -> None:
+    if isinstance(value, list) or not is_layer(value):
+        help = "label each branch instead" if is_layer(value) else "put it on the layer: `x -> fc: dense(10)`"
+        raise Problem(
+            "bad-label", f"{how} names a layer, a chain or a `for`, not {describe(value)}", help, span=span
+        )

@@ -1,0 +1,32 @@
+"""Layers that draw random numbers in training."""
+
+from netc.spec.graph import Value
+from netc.spec.layers import checks
+from netc.spec.layers.base import Layer, Site
+from netc.spec.layers.settings import Fraction
+from netc.spec.primitives.elementwise import ByMode, binary, cast
+from netc.spec.primitives.movement import zeros
+from netc.spec.primitives.random import to_normal
+
+
+class Dropout(Layer):
+    """In training, zeroes each value with probability `rate` and scales up the rest. At inference, nothing."""
+
+    name = "dropout"
+    rate: Fraction = 0.5
+
+    def apply(self, site: Site, x: Value) -> Value:
+        checks.floats(self.name, x)
+        if self.rate == 0:
+            return x
+        kept = cast(binary("Greater", site.uniform(x.shape), self.rate))
+        return ByMode()(x * (kept * (1 / (1 - self.rate) if self.rate < 1 else 0)), x)
+
+
+class RandomNormal(Layer):
+    """Standard normal noise in the shape of its input in training, and zeros at inference."""
+
+    name = "random_normal"
+
+    def apply(self, site: Site, x: Value) -> Value:
+        return ByMode()(to_normal(*[site.uniform(x.shape) for _ in range(3)]), zeros(x.shape))

@@ -1,0 +1,170 @@
+"""Layers that rearrange a tensor."""
+
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from netc.spec import dims
+from netc.spec.diagnostics import Problem
+from netc.spec.dims import Dim, Shape, Symbolic
+from netc.spec.graph import Value
+from netc.spec.layers import checks
+from netc.spec.layers.base import Layer, Site, literal
+from netc.spec.layers.combining import named_axis
+from netc.spec.layers.settings import Axis, Position, Positive
+from netc.spec.primitives.movement import broadcast, crop, replace_axis, reshape, split, transpose
+
+
+class Flatten(Layer):
+    """Merges all axes after the batch."""
+
+    name = "flatten"
+
+    def apply(self, site: Site, x: Value) -> Value:
+        if not x.shape:
+            raise Problem("wrong-rank", "`flatten` needs a batch axis, and this is a scalar", about=[x])
+        return reshape(x, (x.shape[0], dims.product(x.shape[1:])))
+
+
+class Reshape(Layer):
+    """Gives the same elements another shape. `shape` includes the batch, and may hold one `-1` for the rest."""
+
+    name = "reshape"
+    shape: Annotated[list[int | Symbolic], Field(description="a list of sizes, such as [N, -1]")]
+
+    def apply(self, site: Site, x: Value) -> Value:
+        known = [size for size in self.shape if size != -1]
+        if len(known) < len(self.shape) - 1 or any(dims.is_below(size, 1) for size in known):
+            message = f"`shape` must hold positive sizes and at most one -1, not {literal(self.shape)}"
+            raise Problem("bad-setting", message, setting="shape")
+        count = dims.product(x.shape)
+        shape = tuple([count // dims.product(known) if size == -1 else size for size in self.shape])
+        if dims.product(shape) != count:
+            help = f"it has {count} elements, which "
+            help += (
+                f"{dims.product(known)} does not divide"
+                if -1 in self.shape
+                else f"is not {dims.product(shape)}"
+            )
+            if (
+                x.shape
+                and not dims.names(x.shape[0]) <= dims.names(dims.product(known))
+                and -1 not in self.shape
+            ):
+                help = f"`shape` includes the batch: {literal([x.shape[0], *self.shape])}"
+            raise Problem("shape-mismatch", f"cannot reshape {x} to {literal(self.shape)}", help, about=[x])
+        if x.shape[:1] == (site.batch,) and _mixes_examples(x.shape, shape):
+            message = f"reshaping {x} to {dims.show(shape)} mixes the examples of a batch"
+            site.warn("mixes-examples", message, f"keep {site.batch} first; to reorder axes, use `transpose`")
+        return reshape(x, shape)
+
+
+def _mixes_examples(before: Shape, after: Shape) -> bool:
+    # Merging whole leading axes, as in [N * T, D], is how one layer is run on every step.
+    leading = next((size for size in after if size != 1), 1)
+    return all(leading != dims.product(before[:count]) for count in range(1, max(2, len(before))))
+
+
+class Transpose(Layer):
+    """Reorders the axes: axis `i` of the result is axis `order[i]` of the input."""
+
+    name = "transpose"
+    order: Annotated[list[int], Field(description="a list of axes, such as [0, 2, 1]")]
+
+    def apply(self, site: Site, x: Value) -> Value:
+        order = [checks.axis_of(x, axis, "order") for axis in self.order]
+        if sorted(order) != list(range(x.rank)):
+            message = f"`order` must list each of the {x.rank} axes of {x} once, not {literal(self.order)}"
+            raise Problem("bad-setting", message, setting="order", about=[x])
+        return transpose(x, order)
+
+
+class Split(Layer):
+    """Cuts a tensor into a list. `parts` is a count that divides the size, or a list of sizes.
+
+    A 3-D input must name its axis.
+    """
+
+    name = "split"
+    parts: Annotated[
+        Positive | list[Positive | Symbolic], Field(description="a count, or a list of positive sizes")
+    ]
+    axis: Axis = 1
+
+    def apply(self, site: Site, x: Value) -> Sequence[Value]:
+        axis = named_axis(self, x, self.axis)
+        size = x.shape[axis]
+        site.count_nodes(self.parts if isinstance(self.parts, int) else len(self.parts))
+        sizes = [size // self.parts] * self.parts if isinstance(self.parts, int) else self.parts
+        if sum(sizes) != size:
+            into = f"{self.parts} equal parts" if isinstance(self.parts, int) else literal(self.parts)
+            message = f"cannot split the {size} of axis {axis} of {x} into {into}"
+            raise Problem("shape-mismatch", message, setting="parts", about=[x])
+        return split(x, sizes, axis)
+
+
+def _cut(x: Value, axis: int, start: Dim, stop: Dim, what: str) -> Value:
+    size = x.shape[axis]
+    if any(dims.is_below(room, 0) for room in (start, stop - start - 1, size - stop)):
+        raise Problem("does-not-fit", f"{what} does not fit the {size} of axis {axis} of {x}", about=[x])
+    return crop(x, {axis: (start, stop)})
+
+
+def _from_start(position: Dim, size: Dim) -> Dim:
+    return position + size if dims.is_below(position, 0) else position
+
+
+class Slice(Layer):
+    """The part from `start` up to `stop` along `axis`. Negative positions count from the end; `none` is the end."""
+
+    name = "slice"
+    axis: Axis
+    start: Position
+    stop: Annotated[int | Symbolic | None, Field(description="an integer, a size or none")] = None
+
+    def apply(self, site: Site, x: Value) -> Value:
+        axis = checks.axis_of(x, self.axis)
+        size = x.shape[axis]
+        stop = size if self.stop is None else _from_start(self.stop, size)
+        return _cut(x, axis, _from_start(self.start, size), stop, f"the slice from {self.start} to {stop}")
+
+
+class Select(Layer):
+    """One position along `axis`, which is dropped. A negative `index` counts from the end."""
+
+    name = "select"
+    axis: Axis
+    index: Position
+
+    def apply(self, site: Site, x: Value) -> Value:
+        axis = checks.axis_of(x, self.axis)
+        start = _from_start(self.index, x.shape[axis])
+        return reshape(_cut(x, axis, start, start + 1, f"index {self.index}"), replace_axis(x.shape, axis))
+
+
+class Repeat(Layer):
+    """Stretches an axis of size 1 to `count`, which may be symbolic."""
+
+    name = "repeat"
+    axis: Axis
+    count: Annotated[Positive | Symbolic, Field(description="a positive integer or a size")]
+
+    def apply(self, site: Site, x: Value) -> Value:
+        axis = checks.axis_of(x, self.axis)
+        if x.shape[axis] != 1:
+            message = f"`repeat` stretches an axis of size 1, and axis {axis} of {x} has size {x.shape[axis]}"
+            raise Problem("shape-mismatch", message, "add such an axis with `reshape`", about=[x])
+        return broadcast(x, replace_axis(x.shape, axis, self.count))
+
+
+class Expect(Layer):
+    """Checks a shape within a chain. As in a type, `_` matches any size and a new capitalised name takes one."""
+
+    name = "expect"
+    # The checker turns the list into a function that matches it.
+    shape: Annotated[Callable[[Value], Any], Field(description="a list of sizes, such as [N, _, 7, 7]")]
+
+    def apply(self, site: Site, x: Value) -> Value:
+        self.shape(x)
+        return x

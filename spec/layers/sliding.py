@@ -1,0 +1,74 @@
+"""From a layer's `kernel`, `stride` and `pad` to an explicit window."""
+
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+from netc.spec import dims
+from netc.spec.diagnostics import Problem
+from netc.spec.dims import Dim
+from netc.spec.graph import Value
+from netc.spec.primitives.movement import crop, pad
+from netc.spec.primitives.windows import Window, spatial
+
+T = TypeVar("T")
+Pads = Sequence[tuple[Dim, Dim]]
+
+
+def per_axis(x: Value, setting: str, value: T | list[T]) -> tuple[T, ...]:
+    axes = x.rank - 2
+    if not isinstance(value, list):
+        return (value,) * axes
+    if len(value) != axes:
+        message = f"`{setting}` has {len(value)} values, but {x} has {axes} spatial {'axis' if axes == 1 else 'axes'}"
+        help = "give one number, or one per spatial axis"
+        if axes == 1 and len(value) == 2 and setting in ("pad", "amount"):
+            help = f"to pad the two ends differently, write `[{value}]`"
+        raise Problem("bad-setting", message, help, setting=setting, about=[x])
+    return tuple(value)
+
+
+def pairs(x: Value, setting: str, amounts: Any) -> tuple[tuple[int, int], ...]:
+    return tuple([(a[0], a[1]) if isinstance(a, list) else (a, a) for a in per_axis(x, setting, amounts)])
+
+
+def bare_window(
+    x: Value, kernel: int | list[int], stride: int | list[int], dilation: int | list[int] = 1
+) -> Window:
+    sizes = per_axis(x, "kernel", kernel)
+    return Window(
+        sizes, per_axis(x, "stride", stride), ((0, 0),) * len(sizes), per_axis(x, "dilation", dilation)
+    )
+
+
+def padding(x: Value, window: Window, setting: Any) -> Pads:
+    """The cells before and after each axis. Strided "same" padding depends on the size, which may be symbolic."""
+    if setting != "same":
+        return pairs(x, "pad", 0 if setting == "valid" else setting)
+    pads = []
+    for size, reach, stride in zip(x.shape[2:], window.reach, window.stride, strict=True):
+        needed = (size - 1) // stride * stride + reach - size
+        if reach == 1 or isinstance(needed, int):
+            needed = max(needed, 0) if isinstance(needed, int) else 0
+        # A kernel shorter than the stride may need less than nothing; the second factor is 0 then, else 1.
+        before = (
+            needed if reach >= stride or isinstance(needed, int) else needed * (needed // stride + 1)
+        ) // 2
+        pads.append((before, needed - before))
+    return pads
+
+
+def padded(who: str, x: Value, window: Window, pads: Pads, fill: float = 0) -> tuple[Value, Window]:
+    """The window with its padding; or, where that is symbolic, x padded with `fill`."""
+    if all(isinstance(amount, int) for pair in pads for amount in pair):
+        window = window._replace(pads=tuple(pads))  # type: ignore[arg-type]
+    else:
+        axes = list(zip(x.shape[2:], window.reach, pads, strict=True))
+        x = pad(x, spatial((reach, reach) for reach in window.reach), fill)
+        x = crop(x, spatial((reach - before, reach + n + after) for n, reach, (before, after) in axes))
+    if any(dims.is_below(size, 1) for size in window.output(x.shape[2:])):
+        kernel = "x".join(map(str, window.reach))
+        help = "pad it, use a smaller kernel, or shrink the input less before this layer"
+        if x.rank == 4 and x.shape[3] in (1, 3) and x.shape[1] == x.shape[2]:
+            help = "channels come first: [N, C, H, W]"
+        raise Problem("does-not-fit", f"the {kernel} window of `{who}` does not fit {x}", help, about=[x])
+    return x, window

@@ -1,0 +1,158 @@
+"""Batch, layer and local normalisation."""
+
+from collections.abc import Iterable, Sequence
+
+from netc.spec import dims
+from netc.spec.dims import Dim
+from netc.spec.graph import Gradients, Node, Primitive, Type, Value, Writer, primitive
+from netc.spec.primitives.elementwise import binary, unary
+from netc.spec.primitives.leaves import scalar, vector
+from netc.spec.primitives.movement import along, crop, pad
+from netc.spec.primitives.reductions import mean, total
+
+
+@primitive
+class BatchNorm(Primitive):
+    """Inputs: x, weight, bias, running mean and variance. Results: y and the next running statistics.
+
+    The compiler replaces it by `training` or by StoredNorm.
+    """
+
+    eps: float
+    momentum: float
+
+    def types(self, x: Value, weight: Value, *others: Value) -> Sequence[Type]:
+        return [(x.dtype, x.shape), (x.dtype, weight.shape), (x.dtype, weight.shape)]
+
+    def training(self, x: Value, weight: Value, bias: Value, *stored: Value) -> list[Value]:
+        y, average, variance = Node(BatchStatisticsNorm(self.eps), [x, weight, bias]).outputs
+        others = scalar(dims.product(x.shape[:1] + x.shape[2:]) - 1)
+        # A single value per channel says nothing about the variance, so it changes no statistic.
+        rate = binary("Min", others, 1) * self.momentum
+        unbiased = variance * ((others + 1) / binary("Max", others, 1))
+        return [y, *[old + (new - old) * rate for old, new in zip(stored, (average, unbiased), strict=True)]]
+
+
+@primitive
+class StoredNorm(Primitive):
+    """Batch norm with its running statistics."""
+
+    eps: float
+
+    def scale_and_shift(
+        self, weight: Value, bias: Value, average: Value, variance: Value
+    ) -> tuple[Value, Value]:
+        scale = weight / unary("Sqrt", variance + self.eps)
+        return scale, bias - average * scale
+
+    def spell(self, writer: Writer, node: Node, *inputs: str) -> str:
+        return writer.op("BatchNormalization", *inputs, epsilon=self.eps)
+
+    def expand(self, x: Value, *stored: Value) -> Value:
+        scale, shift = self.scale_and_shift(*stored)
+        return x * along(scale, 1, x.rank) + along(shift, 1, x.rank)
+
+
+def _other_axes(x: Value) -> list[int]:
+    return [0, *range(2, x.rank)]
+
+
+@primitive
+class BatchStatisticsNorm(Primitive):
+    """Batch norm with the batch's own statistics. Results: y, the mean and the biased variance.
+
+    ONNX Runtime's own training mode overwrites its inputs, so this has no spelling.
+    """
+
+    eps: float
+
+    types = BatchNorm.types
+
+    def gradient(self, node: Node, g: Value, *unused: Value | None) -> Gradients:
+        x, weight, _ = node.inputs
+        return Node(BatchNormGradient(self.eps), [g, x, weight, *node.outputs[1:]]).outputs
+
+    def expand(self, x: Value, weight: Value, bias: Value) -> Sequence[Value]:
+        average = mean(x, _other_axes(x))
+        centred = x - along(average, 1, x.rank)
+        variance = mean(centred * centred, _other_axes(x))
+        scale = weight / unary("Sqrt", variance + self.eps)
+        return centred * along(scale, 1, x.rank) + along(bias, 1, x.rank), average, variance
+
+    def across(self, node: Node) -> Iterable[Dim]:
+        return node.inputs[0].shape
+
+
+@primitive
+class BatchNormGradient(Primitive):
+    """From y's gradient, x, the weight, mean and variance: the gradients of x, weight and bias."""
+
+    eps: float
+
+    def types(self, g: Value, x: Value, weight: Value, *statistics: Value) -> Sequence[Type]:
+        return [(x.dtype, x.shape), (x.dtype, weight.shape), (x.dtype, weight.shape)]
+
+    def expand(self, g: Value, x: Value, weight: Value, average: Value, variance: Value) -> Sequence[Value]:
+        count = dims.product(x.shape[:1] + x.shape[2:])
+        centred = x - along(average, 1, x.rank)
+        deviation = unary("Sqrt", variance + self.eps)
+        for_bias = total(g, _other_axes(x))
+        for_weight = total(g * centred, _other_axes(x)) / deviation
+        slope, offset, scale = (
+            along(v, 1, x.rank)
+            for v in (for_weight / deviation / count, for_bias / count, weight / deviation)
+        )
+        return (g - offset - centred * slope) * scale, for_weight, for_bias
+
+
+@primitive
+class Standardize(Primitive):
+    """Zero mean and unit variance along the last axis; then a weight and a bias, unless x is [N, groups, L]."""
+
+    eps: float
+
+    def spell(self, writer: Writer, node: Node, *inputs: str) -> str:
+        if len(inputs) > 1:
+            return writer.op("LayerNormalization", *inputs, axis=-1, epsilon=self.eps)
+        groups = dims.fixed(node.output.shape[1], "a number of groups")
+        scale, shift = (writer.name(vector([value] * groups)) for value in (1.0, 0.0))
+        return writer.op("InstanceNormalization", *inputs, scale, shift, epsilon=self.eps)
+
+    def expand(self, x: Value, *affine: Value) -> Value:
+        centred = x - mean(x, [-1], keep=True)
+        y = centred / unary("Sqrt", mean(centred * centred, [-1], keep=True) + self.eps)
+        return y * affine[0] + affine[1] if affine else y
+
+    def across(self, node: Node) -> Iterable[Dim]:
+        return node.output.shape[-1:]
+
+
+@primitive
+class LocalResponse(Primitive):
+    size: int
+    alpha: float
+    beta: float
+    k: float
+
+    def spells(self, node: Node) -> bool:
+        # The limits of ONNX Runtime's kernels, on the CPU and in cuDNN.
+        return (
+            node.output.rank == 4
+            and self.alpha > 0
+            and self.beta >= 0.01
+            and self.size <= 15
+            and self.k >= 1e-5
+        )
+
+    def spell(self, writer: Writer, node: Node, *inputs: str) -> str:
+        return writer.op("LRN", *inputs, size=self.size, alpha=self.alpha, beta=self.beta, bias=self.k)
+
+    def expand(self, x: Value) -> Value:
+        channels = x.shape[1]
+        reach = min(self.size // 2, channels - 1) if isinstance(channels, int) else self.size // 2
+        squares = pad(x * x, {1: (reach, reach)})
+        near = [crop(squares, {1: (i, i + channels)}) for i in range(2 * reach + 1)]
+        return x * (sum(near[1:], near[0]) * (self.alpha / self.size) + self.k) ** -self.beta
+
+    def across(self, node: Node) -> Iterable[Dim]:
+        return node.output.shape[1:2]
