@@ -4,13 +4,14 @@ import json
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from netc.runtime.labels import imagenet_labels
 from netc.runtime.metadata import Metadata
 from netc.runtime.preprocessing import Preprocessing
+from netc.runtime.resources import need_disk
 from netc.runtime.weight_files import PICKLE_HELP, Entry
 from netc.spec.errors import NetcError
 
@@ -21,18 +22,20 @@ CONFIG = "config.json"
 def download(source: str) -> Path:
     """The weights of `hf:OWNER/REPO[/FILE][@REVISION]` in the Hub's cache, with any config beside them."""
     with _asking(source) as (repo, file, revision):
-        from huggingface_hub import hf_hub_download
-        from huggingface_hub.errors import EntryNotFoundError
+        import huggingface_hub as hub
 
-        path = Path(hf_hub_download(repo, file, revision=revision))
-        # The cache names a folder after its commit. Asking for that commit needs no network the second time.
+        if not isinstance(hub.try_to_load_from_cache(repo, file, revision=revision), str):
+            # This fails at once where a download would retry for half a minute.
+            about = hub.get_hf_file_metadata(hub.hf_hub_url(repo, file, revision=revision))
+            need_disk(hub.constants.HF_HUB_CACHE, about.size or 0)
+        path = Path(hub.hf_hub_download(repo, file, revision=revision))
+        # The cache names a folder after its commit, and remembers which files a commit lacks.
         commit = path.parents[file.count("/")].name
-        try:
-            hf_hub_download(repo, (Path(file).parent / CONFIG).as_posix(), revision=commit)
-        except EntryNotFoundError as error:
+        config = (Path(file).parent / CONFIG).as_posix()
+        if hub.try_to_load_from_cache(repo, config, revision=commit) is None:
             # Without the config the preprocessing would silently differ, so only "there is none" may pass.
-            if isinstance(error, FileNotFoundError) and not _known_absent(repo, commit):
-                raise
+            with suppress(hub.errors.RemoteEntryNotFoundError):
+                hub.hf_hub_download(repo, config, revision=commit)
         return path
 
 
@@ -71,12 +74,6 @@ def _labels(config: dict[str, Any], timm: dict[str, Any]) -> tuple[str, ...] | N
     return None
 
 
-def _known_absent(repo: str, commit: str) -> bool:
-    from huggingface_hub import try_to_load_from_cache
-
-    return try_to_load_from_cache(repo, CONFIG, revision=commit) is not None
-
-
 @contextmanager
 def _asking(source: str) -> Iterator[tuple[str, str, str | None]]:
     """Gives the repository, file and revision, and words the Hub's errors."""
@@ -91,6 +88,8 @@ def _asking(source: str) -> Iterator[tuple[str, str, str | None]]:
 
     try:
         yield repo, file, revision
+    except NetcError:
+        raise
     except errors.RevisionNotFoundError as error:
         raise NetcError(f"{repo} has no revision `{revision}`") from error
     except errors.RemoteEntryNotFoundError as error:
@@ -106,7 +105,7 @@ def _asking(source: str) -> Iterator[tuple[str, str, str | None]]:
             response and response.status_code in (401, 403, 404)
         ):
             raise NetcError(
-                f"the Hugging Face Hub has no {repo}, or does not let you read it",
+                f"the Hugging Face Hub has no {source[3:]}, or does not let you read it",
                 "check the name; for a private or gated model, set HF_TOKEN",
             ) from error
         raise NetcError(

@@ -158,17 +158,15 @@ def _fault(entry: Entry, shape: tuple[int, ...]) -> str | None:
 
 def _advice(net: CheckedNet, result: Comparison, spare: Mapping[str, Entry]) -> str:
     pairs = _likely_pairs({name: net.weight(name).shape for name in result.missing}, spare)
-    renames = list(dict.fromkeys("--rename {}={}".format(*_prefixes(old, new)) for new, old in pairs.items()))
+    renames = _rules({old: new for new, old in (result.loaded | pairs).items()})
     paired = {*pairs, *pairs.values()}
     rest = [name for name in [*result.misshapen, *result.missing, *spare] if name not in paired]
     fresh = [f"--fresh {layer}" for layer in dict.fromkeys(name.rpartition(".")[0] or name for name in rest)]
-    advice = [f"these pair names whose shapes agree: {_some(renames, 60, ' ')}"] if renames else []
+    advice = [f"these pair names whose shapes agree: {_some(renames, 200, ' ')}"] if renames else []
     if len(fresh) > _LISTED:
         advice.append("the checkpoint may belong to another net, or to other settings of this one")
     elif fresh:
-        advice.append(
-            f"to start {'the rest' if renames else 'them'} anew and ignore theirs: {' '.join(fresh)}"
-        )
+        advice.append(f"to load without {'the rest' if renames else 'them'}, add {' '.join(fresh)}")
     return "; ".join(advice)
 
 
@@ -205,13 +203,23 @@ def _endings(name: str) -> list[str]:
     return [".".join(parts[i:]) for i in range(len(parts))]
 
 
-def _prefixes(old: str, new: str) -> tuple[str, str]:
-    """Two names without their common ending."""
-    a, b = old.split("."), new.split(".")
-    while a and b and a[-1] == b[-1]:
-        a.pop()
-        b.pop()
-    return ".".join(a), ".".join(b)
+def _rules(moves: Mapping[str, str]) -> list[str]:
+    """The shortest renames that make these moves, and leave alone the names that map to themselves."""
+    options: dict[str, list[tuple[str, str | None]]] = defaultdict(list)
+    wanted: dict[str, set[str | None]] = defaultdict(set)
+    for old, new in moves.items():
+        for ending in [*_endings(old), ""]:
+            kept = not ending or f".{new}".endswith(f".{ending}")
+            prefix = old.removesuffix(ending).rstrip(".")
+            replacement = new.removesuffix(ending).rstrip(".") if kept else None
+            options[old].append((prefix, replacement))
+            wanted[prefix].add(replacement)
+    rules = (
+        next((f"--rename {a}={b}" for a, b in options[old] if b is not None and len(wanted[a]) == 1), "")
+        for old, new in moves.items()
+        if old != new
+    )
+    return list(dict.fromkeys(filter(None, rules)))
 
 
 def _some(names: list[str], most: int = _LISTED, between: str = ", ") -> str:
