@@ -87,7 +87,7 @@ def zoo_nets() -> dict[str, syntax.Definition]:
 
 
 def parse_setting(text: str) -> object:
-    """The value of `--set NAME=text`. What is not a number, truth value or list stays text, and may name a layer."""
+    """The value of `--set NAME=text`. Anything but a number, truth value or list stays text."""
     spelled = re.sub(
         r"(?<![\w\"])(true|false|none)(?![\w\"])", lambda m: m[0].lower(), text, flags=re.IGNORECASE
     )

@@ -122,7 +122,7 @@ class Applier:
         if self.build.unshared_weights > before:
             if bound.made_weights:
                 name = bound.name.text
-                help = f"for one set of weights, write `shared {name} = ...`; for separate ones, make it a `block`"
+                help = f"for one set, write `shared {name} = ...`; for separate ones, make it a `block`"
                 message = f"`{name}` is applied more than once, and makes new weights each time"
                 self.build.report(Problem("unshared-weights", message, help), span)
             bound.made_weights = True

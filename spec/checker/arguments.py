@@ -50,7 +50,8 @@ def match_arguments(
                 "bad-setting", "a setting without a name cannot follow a named one", span=argument.span
             )
         elif position >= len(settings):
-            message = f"`{who}` takes {len(settings) or 'no'} setting{'s' * (len(settings) != 1)}, not {len(arguments)}"
+            most = f"{len(settings) or 'no'} setting{'s' * (len(settings) != 1)}"
+            message = f"`{who}` takes {most}, not {len(arguments)}"
             raise Problem(
                 "unknown-setting",
                 message,
@@ -75,7 +76,7 @@ def make_layer(cls: type[L], arguments: Sequence[Given]) -> tuple[L, dict[str, S
     """The layer, and where each of its settings is written."""
     fields = cls.__pydantic_fields__
     required = [name for name, field in fields.items() if field.is_required()]
-    matched = match_arguments(cls.name, list(fields), required, arguments)
+    matched = match_arguments(cls.name, cls.setting_names(), required, arguments)
     try:
         layer = cls.model_validate({name: given.value for name, given in matched.items()})
     except ValidationError as error:

@@ -257,7 +257,7 @@ class Evaluator:
         return Series([(value, step.span) for value, step in zip([head, *others], expr.steps, strict=True)])
 
     def feed(self, x: Any, steps: list[syntax.Expr], env: Env) -> Any:
-        """Applies each step as soon as it is evaluated, so that later ones see the sizes that `expect` names."""
+        """Applies each step once it is evaluated, so that later ones see the sizes that `expect` names."""
         for step in steps:
             layer = self.evaluate(step, env)
             x = (

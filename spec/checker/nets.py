@@ -40,7 +40,7 @@ def build_net(
     rebuild: Callable[[Mapping[str, object]], CheckedNet],
     strict: bool,
 ) -> tuple[CheckedNet | None, Step, list[Diagnostic]]:
-    """The net unless it has errors, its steps, and its diagnostics. `strict` refuses settings that it lacks."""
+    """The net unless it has errors, its steps and its diagnostics. `strict` refuses unknown settings."""
     name = definition.name
     build = Build(Step("net", name.text, "", name.span, None, []))
     known = [parameter.name.text for parameter in definition.parameters]
@@ -169,7 +169,7 @@ def _finish(
 
 
 def _check_names(build: Build, weights: Mapping[str, Value]) -> None:
-    """Inputs, outputs and weights share one namespace in a compiled graph, with the names that training adds."""
+    """In a compiled graph, inputs, outputs, weights and what training adds share one namespace."""
     for name, span in [*build.places.items(), *[(name, build.owners[name].span) for name in weights]]:
         clash = name in weights and name in build.places
         if clash or name in (*_RESERVED, "loss") or name.startswith(("grad.", "next.")):

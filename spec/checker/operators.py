@@ -166,6 +166,6 @@ def _product(a: Value, b: Value) -> Value:
         raise Problem("wrong-rank", f"cannot multiply {a} by {b} as matrices", help, about=[a, b])
     leading = zip(a.shape[:-2], b.shape[:-2], strict=False)
     if a.shape[-1] != b.shape[-2] or any(1 not in pair and pair[0] != pair[1] for pair in leading):
-        help = "the left side's last size must be the right side's last but one, and the axes before must broadcast"
+        help = "`[..., A, B] @ [..., B, C]` needs one B, and leading axes that broadcast"
         raise Problem("shape-mismatch", f"cannot multiply {a} by {b} as matrices", help, about=[a, b])
     return matmul(a, b)

@@ -126,5 +126,6 @@ def _projection(about: Sequence[Value], differing: list[int], operands: Sequence
         if all(
             (old - 1) // stride + 1 == new for old, new in zip(short.shape[2:], main.shape[2:], strict=True)
         ):
-            return f"project the shortcut: {name} -> conv({main.shape[1]}, 1{f', stride = {stride}' * (stride > 1)})"
+            strided = f", stride = {stride}" * (stride > 1)
+            return f"project the shortcut: {name} -> conv({main.shape[1]}, 1{strided})"
     return 'a convolution keeps the size only with `pad = "same"`'

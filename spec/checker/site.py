@@ -21,7 +21,7 @@ class CellFailed(Exception):
 
 
 class OpenLoop:
-    """A scan whose cell is being applied. Besides the cell's states, it carries seeds and running statistics."""
+    """A scan whose cell is being applied. It carries states, seeds and running statistics."""
 
     def __init__(self, build: Build, steps: Dim) -> None:
         self.build = build
@@ -107,7 +107,7 @@ class LayerSite:
         who, build = self._step.title, self._build
         if lengths is not None:
             if lengths.rank != 1:
-                help = "the second tensor is the lengths; join inputs with `concat`, and pass states as `initial = [h]`"
+                help = "join several inputs with `concat`, and pass states as `initial = [h]`"
                 raise Problem(
                     "wrong-rank", f"`{who}` takes lengths as int64[N], not {lengths}", help, about=[lengths]
                 )

@@ -81,11 +81,17 @@ class Layer(BaseModel):
             LAYERS[cls.name] = cls
 
     @classmethod
+    def setting_names(cls) -> list[str]:
+        """In positional order."""
+        return list(cls.model_fields)
+
+    @classmethod
     def signature(cls) -> str:
         """The call as a spec writes it: `dense(units, bias = true, ...)`."""
+        fields = {name: cls.model_fields[name] for name in cls.setting_names()}
         settings = [
             name if field.is_required() else f"{name} = {field.title or literal(field.default)}"
-            for name, field in cls.model_fields.items()
+            for name, field in fields.items()
         ]
         return f"{cls.name}({', '.join(settings)})" if settings else cls.name
 

@@ -23,7 +23,7 @@ class Add(Layer):
     name = "add"
 
     def apply(self, site: Site, first: Value, *others: Value) -> Value:
-        return reduce(operator.add, checks.broadcastable("add", [first, *others]))  # type: ignore[no-any-return]
+        return reduce(operator.add, checks.broadcastable("add", [first, *others]))
 
 
 class Multiply(Layer):
@@ -32,7 +32,7 @@ class Multiply(Layer):
     name = "multiply"
 
     def apply(self, site: Site, first: Value, *others: Value) -> Value:
-        return reduce(operator.mul, checks.broadcastable("multiply", [first, *others]))  # type: ignore[no-any-return]
+        return reduce(operator.mul, checks.broadcastable("multiply", [first, *others]))
 
 
 class Average(Layer):
@@ -48,7 +48,7 @@ class Average(Layer):
 def named_axis(layer: Layer, x: Value, axis: int) -> int:
     """Axis 1 of a 3-D tensor is channels to some people and time to others, so it is no default there."""
     if x.rank == 3 and not layer.given("axis"):
-        help = "write `axis = 1` for the channels of [N, C, L], or `axis = -1` for the features of [N, T, features]"
+        help = "write `axis = 1` for the C of [N, C, L], or `axis = -1` for the features of [N, T, features]"
         raise Problem("ambiguous-axis", f"`{layer.name}` on {x} must name its axis", help)
     return checks.axis_of(x, axis)
 

@@ -46,8 +46,8 @@ class CrossEntropy(Layer):
         checks.integers(self.name, "labels", labels)
         checks.ranked(self.name, logits, "logits as [N, K], [N, T, K] or [N, K, H, W]", 2, 3, 4)
         axis = 2 if logits.rank == 3 else 1
-        if labels.shape != replace_axis(logits.shape, axis):
-            message = f"logits {logits} need labels int64{dims.show(replace_axis(logits.shape, axis))}, not {labels}"
+        if labels.shape != (wanted := replace_axis(logits.shape, axis)):
+            message = f"logits {logits} need labels int64{dims.show(wanted)}, not {labels}"
             raise Problem("shape-mismatch", message, about=[logits, labels])
         if isinstance(op := _source(logits).op, Softmax) and not op.log:
             message = "`cross_entropy` takes logits, and applies a softmax of its own"

@@ -10,7 +10,7 @@ from netc.spec.primitives.random import to_normal
 
 
 class Dropout(Layer):
-    """In training, zeroes each value with probability `rate` and scales up the rest. At inference, nothing."""
+    """In training only, zeroes each value with probability `rate` and scales up the rest."""
 
     name = "dropout"
     rate: Fraction = 0.5

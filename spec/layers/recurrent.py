@@ -1,7 +1,7 @@
 """Layers that run along time."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
@@ -38,15 +38,9 @@ def _first_states(initial: Initial, shapes: Sequence[Shape]) -> list[Value]:
     return given
 
 
-class _Cells(Layer):
+class _Recurrence(Layer):
     kind: ClassVar[Kind]
     units: Count
-
-    def carried(self, inputs: Sequence[Value]) -> Sequence[Value]:
-        return inputs[:1]
-
-
-class _Options(Layer):
     bidirectional: Flag = False
     last: Flag = False
     unroll: Flag = False
@@ -54,8 +48,9 @@ class _Options(Layer):
     initial: Initial = None
     init: Scheme = "default"
 
+    def carried(self, inputs: Sequence[Value]) -> Sequence[Value]:
+        return inputs[:1]
 
-class _Recurrence(_Options, _Cells):
     def apply(self, site: Site, x: Value, lengths: Value | None = None) -> Value | list[Value]:
         checks.floats(self.name, x)
         help = "for the rows of an image, write `reshape([N, H, W])` first" if x.rank == 4 else None
@@ -99,11 +94,7 @@ class _Recurrence(_Options, _Cells):
         return [swap_axes(sequence, 0, 1), *last] if self.states else swap_axes(sequence, 0, 1)
 
 
-class _Activation(_Cells):
-    activation: Annotated[Literal["tanh", "relu"], Field(description='"tanh" or "relu"')] = "tanh"
-
-
-class Rnn(_Recurrence, _Activation):
+class Rnn(_Recurrence):
     """A plain recurrent layer from `[N, T, in]` to `[N, T, units]`. It also takes `[x, lengths]`.
 
     Weights: `weight_ih_l0`, `weight_hh_l0`, `bias_ih_l0`, `bias_hh_l0`, and the same with `_reverse`.
@@ -115,6 +106,11 @@ class Rnn(_Recurrence, _Activation):
 
     name = "rnn"
     kind = "RNN"
+    activation: Annotated[Literal["tanh", "relu"], Field(description='"tanh" or "relu"')] = "tanh"
+
+    @classmethod
+    def setting_names(cls) -> list[str]:
+        return list(dict.fromkeys(["units", "activation", *cls.model_fields]))
 
 
 class Gru(_Recurrence):
@@ -125,21 +121,21 @@ class Gru(_Recurrence):
 
 
 class Lstm(_Recurrence):
-    """A long short-term memory, with the settings and the weights' names of `rnn`. Its states are `h` and `c`."""
+    """A long short-term memory, with the settings and weights' names of `rnn`, and states `h` and `c`."""
 
     name = "lstm"
     kind = "LSTM"
 
 
 class Scan(Layer):
-    """Runs a block of your own along axis 1, with one set of weights for all steps. It also takes `[x, lengths]`.
+    """Runs a block of your own along axis 1 of `x` or `[x, lengths]`, with one set of weights for all steps.
 
     The cell takes the step's input and then each state, and gives the step's output and then each new state.
     `state` lists each state's width or shape, without the batch. `states` and `initial` are as in `rnn`.
     """
 
     name = "scan"
-    cell: Annotated[Any, Field(description="a block")]
+    cell: Annotated[object, Field(description="a block")]
     state: Annotated[
         list[Positive | Symbolic | list[Positive | Symbolic]],
         Field(description="a list of widths or shapes, such as [64]"),
@@ -149,7 +145,8 @@ class Scan(Layer):
     states: Flag = False
     initial: Initial = None
 
-    carried = _Cells.carried
+    def carried(self, inputs: Sequence[Value]) -> Sequence[Value]:
+        return inputs[:1]
 
     def apply(self, site: Site, x: Value, lengths: Value | None = None) -> Value | list[Value]:
         checks.ranked(self.name, x, "[N, T, ...]", *range(2, 9))

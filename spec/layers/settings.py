@@ -33,9 +33,7 @@ Amounts = Annotated[
 ]
 Padding = Annotated[
     Amounts | Literal["valid", "same"],
-    Field(
-        description='an integer from 0, one per spatial axis, [[top, bottom], [left, right]], "valid" or "same"'
-    ),
+    Field(description='an integer from 0, one per axis, [[top, bottom], [left, right]], "valid" or "same"'),
 ]
 Matrix = Annotated[Value | None, Field(description="a tensor made by `param`")]
 Scheme = Annotated[

@@ -1,7 +1,7 @@
 """Layers that rearrange a tensor."""
 
 from collections.abc import Callable, Sequence
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import Field
 
@@ -28,7 +28,7 @@ class Flatten(Layer):
 
 
 class Reshape(Layer):
-    """Gives the same elements another shape. `shape` includes the batch, and may hold one `-1` for the rest."""
+    """Gives the same elements another shape, which includes the batch and may hold one `-1` for the rest."""
 
     name = "reshape"
     shape: Annotated[list[int | Symbolic], Field(description="a list of sizes, such as [N, -1]")]
@@ -116,7 +116,7 @@ def _from_start(position: Dim, size: Dim) -> Dim:
 
 
 class Slice(Layer):
-    """The part from `start` up to `stop` along `axis`. Negative positions count from the end; `none` is the end."""
+    """The part from `start` up to `stop` (or the end) along `axis`. Negative positions count from the end."""
 
     name = "slice"
     axis: Axis
@@ -159,11 +159,11 @@ class Repeat(Layer):
 
 
 class Expect(Layer):
-    """Checks a shape within a chain. As in a type, `_` matches any size and a new capitalised name takes one."""
+    """Checks a shape within a chain. As in a type, `_` matches any size, and a new name takes one."""
 
     name = "expect"
     # The checker turns the list into a function that matches it.
-    shape: Annotated[Callable[[Value], Any], Field(description="a list of sizes, such as [N, _, 7, 7]")]
+    shape: Annotated[Callable[[Value], None], Field(description="a list of sizes, such as [N, _, 7, 7]")]
 
     def apply(self, site: Site, x: Value) -> Value:
         self.shape(x)

@@ -1,12 +1,13 @@
 """From a layer's `kernel`, `stride` and `pad` to an explicit window."""
 
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from netc.spec import dims
 from netc.spec.diagnostics import Problem
 from netc.spec.dims import Dim
 from netc.spec.graph import Value
+from netc.spec.layers.settings import Amounts, Margins, Padding
 from netc.spec.primitives.movement import crop, pad
 from netc.spec.primitives.windows import Window, spatial
 
@@ -19,7 +20,8 @@ def per_axis(x: Value, setting: str, value: T | list[T]) -> tuple[T, ...]:
     if not isinstance(value, list):
         return (value,) * axes
     if len(value) != axes:
-        message = f"`{setting}` has {len(value)} values, but {x} has {axes} spatial {'axis' if axes == 1 else 'axes'}"
+        noun = "axis" if axes == 1 else "axes"
+        message = f"`{setting}` has {len(value)} values, but {x} has {axes} spatial {noun}"
         help = "give one number, or one per spatial axis"
         if axes == 1 and len(value) == 2 and setting in ("pad", "amount"):
             help = f"to pad the two ends differently, write `[{value}]`"
@@ -27,8 +29,9 @@ def per_axis(x: Value, setting: str, value: T | list[T]) -> tuple[T, ...]:
     return tuple(value)
 
 
-def pairs(x: Value, setting: str, amounts: Any) -> tuple[tuple[int, int], ...]:
-    return tuple([(a[0], a[1]) if isinstance(a, list) else (a, a) for a in per_axis(x, setting, amounts)])
+def pairs(x: Value, setting: str, amounts: Amounts | Margins) -> tuple[tuple[int, int], ...]:
+    sides = per_axis(x, setting, amounts if isinstance(amounts, int) else [*amounts])
+    return tuple([(a[0], a[1]) if isinstance(a, list) else (a, a) for a in sides])
 
 
 def bare_window(
@@ -40,8 +43,8 @@ def bare_window(
     )
 
 
-def padding(x: Value, window: Window, setting: Any) -> Pads:
-    """The cells before and after each axis. Strided "same" padding depends on the size, which may be symbolic."""
+def padding(x: Value, window: Window, setting: Padding) -> Pads:
+    """The cells before and after each axis. Strided "same" padding depends on the size, even if symbolic."""
     if setting != "same":
         return pairs(x, "pad", 0 if setting == "valid" else setting)
     pads = []
@@ -59,8 +62,9 @@ def padding(x: Value, window: Window, setting: Any) -> Pads:
 
 def padded(who: str, x: Value, window: Window, pads: Pads, fill: float = 0) -> tuple[Value, Window]:
     """The window with its padding; or, where that is symbolic, x padded with `fill`."""
-    if all(isinstance(amount, int) for pair in pads for amount in pair):
-        window = window._replace(pads=tuple(pads))  # type: ignore[arg-type]
+    known = [(before, after) for before, after in pads if isinstance(before, int) and isinstance(after, int)]
+    if len(known) == len(pads):
+        window = window._replace(pads=tuple(known))
     else:
         axes = list(zip(x.shape[2:], window.reach, pads, strict=True))
         x = pad(x, spatial((reach, reach) for reach in window.reach), fill)

@@ -166,7 +166,7 @@ class OneHot(Layer):
 
 
 class Param(Layer):
-    """`w = param([H, H])` is a trainable tensor, named after its binding. It has settings, but is not applied."""
+    """`w = param([H, H])` is a trainable tensor, named after its binding. It is not applied with `->`."""
 
     name = "param"
     shape: Annotated[list[Positive | Symbolic], Field(description="a list of positive sizes")]
