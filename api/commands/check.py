@@ -40,7 +40,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_settings(parser)
     parser.add_argument("--max-parameters", metavar="N", type=_amount, help="fail a larger net: 25M")
     parser.add_argument(
-        "--max-macs", metavar="N", type=_amount, help="fail a net with more multiply-adds for one example: 4.1G"
+        "--max-macs",
+        metavar="N",
+        type=_amount,
+        help="fail a net with more multiply-adds for one example: 4.1G",
     )
     add_checkpoint(parser)
 

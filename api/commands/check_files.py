@@ -71,7 +71,9 @@ def _check_share(specs: Sequence[str], args: argparse.Namespace) -> Outcome:
         module = library.open(where)
         findings = check(module, only, dict(args.settings))
         for other in module.with_imports():
-            outcome.read |= {str(other.folder / line.path) for line in (other.file.imports if other.file else ())}
+            outcome.read |= {
+                str(other.folder / line.path) for line in (other.file.imports if other.file else ())
+            }
         outcome.settings |= {name for net in findings.nets for name in net.settings}
         outcome.diagnostics += findings.diagnostics
         outcome.nets += len(findings.roots)
@@ -100,7 +102,9 @@ def _over_budget(net: CheckedNet, args: argparse.Namespace) -> list[Diagnostic]:
     if not faults:
         return []
     help = "`netc summary` shows the cost of each block"
-    return [Diagnostic("over-budget", f"{net.name} has {', and '.join(faults)}", net.root.span, help, notes=notes)]
+    return [
+        Diagnostic("over-budget", f"{net.name} has {', and '.join(faults)}", net.root.span, help, notes=notes)
+    ]
 
 
 def _misfit(spec: str, nets: Sequence[CheckedNet], args: argparse.Namespace) -> list[Diagnostic]:
@@ -113,6 +117,12 @@ def _misfit(spec: str, nets: Sequence[CheckedNet], args: argparse.Namespace) -> 
             f"add `:NET`, with one of {choices}" if nets else None,
         )
     net = nets[0]
-    fit = compare_header(net, args.weights, fresh=args.fresh, rename=args.rename, needed=net.inference_weights)
+    fit = compare_header(
+        net, args.weights, fresh=args.fresh, rename=args.rename, needed=net.inference_weights
+    )
     message = f"{args.weights} does not fit {net.name}"
-    return [] if fit.fits else [Diagnostic("weights-mismatch", message, net.root.span, fit.help, notes=fit.lines())]
+    return (
+        []
+        if fit.fits
+        else [Diagnostic("weights-mismatch", message, net.root.span, fit.help, notes=fit.lines())]
+    )

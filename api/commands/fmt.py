@@ -72,7 +72,9 @@ def _format_file(spec: str, args: argparse.Namespace) -> bool:
 def _report(source: Source, text: str, diff: bool) -> bool:
     """Says whether, or how, the file would change."""
     if diff:
-        for line in difflib.unified_diff(source.lines, text.split("\n"), source.name, source.name, lineterm=""):
+        for line in difflib.unified_diff(
+            source.lines, text.split("\n"), source.name, source.name, lineterm=""
+        ):
             print("\t".join(map(printable, line.split("\t"))))
     elif text != source.text:
         print("would change", printable(source.name))

@@ -26,7 +26,9 @@ def find_specs(paths: Iterable[str]) -> list[str]:
     for path in paths:
         specs = sorted(_search(path)) if os.path.isdir(path) else [path]
         if not specs:
-            raise NetcError(f"found no .net file in {path}", "files that git ignores are skipped unless named")
+            raise NetcError(
+                f"found no .net file in {path}", "files that git ignores are skipped unless named"
+            )
         for spec in specs:
             found.setdefault(os.path.realpath(spec), spec)
     return list(found.values())

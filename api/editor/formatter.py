@@ -66,7 +66,7 @@ def format_source(source: Source) -> str:
 def _read(file: syntax.File) -> list[_Token]:
     """The tokens, ending with an empty one that carries the last comments."""
     source = file.source
-    starts = {item.span.start for item in [*file.imports, *file.definitions]}
+    starts = {line.span.start for line in file.imports} | {item.span.start for item in file.definitions}
     starts |= {statement.span.start for item in file.definitions for statement in item.statements}
     pinned = {number for number, line in enumerate(source.lines, 1) if silenced_codes(line)}
     tokens: list[_Token] = []

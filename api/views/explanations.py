@@ -14,7 +14,8 @@ _INTRODUCTION = """\
 <!-- Written by `netc explain --all --format markdown` from api/views/explanations.toml. -->
 
 Every finding has a stable code, which `netc explain CODE` explains in the terminal. An error stops every
-command. A warning marks a spec that runs but is probably wrong; [a comment](ci.md#silencing-a-warning) silences it."""
+command. A warning marks a spec that runs but is probably wrong;
+[a comment](ci.md#silencing-a-warning) silences it."""
 
 
 @dataclass

@@ -81,7 +81,11 @@ def render_sarif(diagnostics: Sequence[Diagnostic]) -> str:
 def _place(span: Span) -> dict[str, Any]:
     start, end = span.source.position(span.start), span.source.position(span.end)
     return dict(
-        zip(("file", "line", "column", "end_line", "end_column"), (span.source.name, *start, *end), strict=True)
+        zip(
+            ("file", "line", "column", "end_line", "end_column"),
+            (span.source.name, *start, *end),
+            strict=True,
+        )
     )
 
 

@@ -70,4 +70,6 @@ class Table(NamedTuple):
             )
 
         rows = [row(self.header, "th"), *[row(cells, "td") for cells in self.rows]]
-        return f'<table style="font-family:monospace">{"".join(f"<tr>{cells}</tr>" for cells in rows)}</table>'
+        return (
+            f'<table style="font-family:monospace">{"".join(f"<tr>{cells}</tr>" for cells in rows)}</table>'
+        )
