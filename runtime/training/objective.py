@@ -21,8 +21,8 @@ class Objective:
     target: str
     ignore: int | None = None
     smoothing: float = 0
-    # The output is the softmax or sigmoid of what the loss reads.
-    probabilities: bool = False
+    # The output is the softmax or sigmoid of what the loss reads. None if a foreign file does not say.
+    probabilities: bool | None = False
 
     def prediction(self, output: NDArray[Any]) -> Floats:
         """For the entropies, log-probabilities with the classes on the last axis; else the output itself."""
@@ -33,7 +33,7 @@ class Objective:
             values = np.stack([1 - values if self.probabilities else np.zeros_like(values), values], -1)
         else:
             return values
-        if self.probabilities:
+        if self.probabilities or (self.probabilities is None and are_probabilities(values)):
             return np.log(np.maximum(values, np.finfo(np.float32).tiny))
         values -= values.max(-1, keepdims=True)
         return np.asarray(values - np.log(np.exp(values).sum(-1, keepdims=True)))
@@ -62,6 +62,10 @@ class Objective:
         return np.ravel(np.abs(prediction - target) ** (2 if self.loss == "mse" else 1))
 
 
+def are_probabilities(rows: NDArray[Any]) -> bool:
+    return bool(rows.min() >= 0 and np.allclose(rows.sum(-1), 1, atol=1e-3))
+
+
 def objective_of(net: CheckedNet) -> Objective | None:
     """The first loss layer that reads an output and a target, with preference for a classifier's."""
     layers = [step for step in net.root.walk() if step.kind == "layer"]
@@ -78,6 +82,11 @@ def objective_of(net: CheckedNet) -> Objective | None:
         if step.title in LOSSES and step.inputs[1] in given:
             direct = outputs.get(step.inputs[0])
             if output := direct or squashed.get((step.inputs[0], step.title)):
-                ignore, smoothing = getattr(step.settings, "ignore", None), getattr(step.settings, "smoothing", 0)
-                found.append(Objective(step.title, output, given[step.inputs[1]], ignore, smoothing, not direct))
+                ignore, smoothing = (
+                    getattr(step.settings, "ignore", None),
+                    getattr(step.settings, "smoothing", 0),
+                )
+                found.append(
+                    Objective(step.title, output, given[step.inputs[1]], ignore, smoothing, not direct)
+                )
     return min(found, key=lambda objective: LOSSES.index(objective.loss), default=None)

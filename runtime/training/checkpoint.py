@@ -1,0 +1,85 @@
+"""A checkpoint: one safetensors file, which holds arrays and JSON and so can run no code.
+
+Format 1 has the arrays `state.NAME` (the stepper's), `best.NAME` and `losses`, and under the metadata key
+`netc.checkpoint` an object with `format`, `identity` and the other fields of Progress.
+"""
+
+import json
+from array import array
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from netc.runtime.training.progress import Progress, State
+from netc.runtime.weight_files import WeightFile, write_weight_file
+from netc.spec.errors import NetcError
+
+FORMAT = 1
+# The entry of an identity that holds the graph's hash.
+SPEC = "the spec or its settings"
+_KEY = "netc.checkpoint"
+_PLAIN_FIELDS = [field.name for field in fields(Progress) if field.name not in ("losses", "best_weights")]
+
+
+@dataclass
+class Checkpoint:
+    # Everything that decides the run's result, by the name that a refusal to resume gives it.
+    identity: dict[str, Any]
+    progress: Progress
+    state: State
+
+    def write(self, path: Path) -> None:
+        arrays = {f"state.{name}": values for name, values in self.state.items()}
+        arrays |= {f"best.{name}": values for name, values in self.progress.best_weights.items()}
+        arrays["losses"] = np.array(self.progress.losses, np.float32)
+        plain = {name: getattr(self.progress, name) for name in _PLAIN_FIELDS}
+        header = json.dumps({"format": FORMAT, "identity": self.identity, **plain})
+        write_weight_file(
+            path, {name: values.shape for name, values in arrays.items()}, arrays, {_KEY: header}
+        )
+
+    def check_same_run(self, identity: Mapping[str, Any], folder: Path) -> None:
+        # Another release may build the same spec from other primitives.
+        passed_over = {"netc", SPEC} if self.identity.get("netc") != identity["netc"] else set()
+        changes = [
+            f"{name} was {_show(before)}, and is now {_show(identity[name])}"
+            if name.startswith("--")
+            else f"{name} changed"
+            for name, before in self.identity.items()
+            if name not in passed_over and identity.get(name, before) != before
+        ]
+        if changes:
+            raise NetcError(
+                "\n  ".join([f"cannot resume the run in {folder}, which was started differently:", *changes]),
+                "repeat the first command with --resume, or train into another folder",
+            )
+
+
+def _show(value: object) -> str:
+    return "unset" if value is None else str(value).lower()
+
+
+def read_checkpoint(path: Path) -> Checkpoint:
+    again = "start again with --overwrite in place of --resume"
+    try:
+        file = WeightFile(path)
+    except NetcError as error:
+        raise NetcError(error.message, again) from None
+    try:
+        header = json.loads(file.metadata[_KEY])
+        if header["format"] > FORMAT:
+            raise NetcError(f"{path} was written by a newer netc (format {header['format']})", "upgrade netc")
+        state, best = (
+            {name.removeprefix(start): file.read(name) for name in file.entries if name.startswith(start)}
+            for start in ("state.", "best.")
+        )
+        losses = array("f", file.read("losses").tobytes())
+        progress = Progress(
+            losses=losses, best_weights=best, **{name: header[name] for name in _PLAIN_FIELDS}
+        )
+        return Checkpoint(dict(header["identity"]), progress, state)
+    except (KeyError, TypeError, ValueError):
+        raise NetcError(f"{path} is damaged, or is not a checkpoint", again) from None

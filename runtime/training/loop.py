@@ -1,0 +1,174 @@
+"""The training loop. Each step depends only on the plan and on Progress, so a run resumes exactly."""
+
+import math
+import time
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from netc.runtime.data.dataset import Dataset
+from netc.runtime.stepper import Stepper
+from netc.runtime.training.folder import RunFolder
+from netc.runtime.training.interrupts import Interrupted, deferred_interrupts
+from netc.runtime.training.objective import Objective
+from netc.runtime.training.plan import Plan
+from netc.runtime.training.progress import Metrics, Progress, State
+from netc.runtime.training.scores import Scores
+from netc.spec.errors import NetcError
+
+DIVERGED_HELP = "try a lower learning rate, clipping (--clip 1) or a warm-up (--warmup 1)"
+
+
+class Diverged(NetcError):
+    """The loss or the weights are no longer finite."""
+
+
+class Watcher:
+    """Is told what the loop has done. This one shows nothing."""
+
+    def stepped(self, progress: Progress) -> None:
+        pass
+
+    def finished_epoch(self, progress: Progress) -> None:
+        pass
+
+
+@dataclass
+class Loop:
+    stepper: Stepper
+    data: Dataset
+    plan: Plan
+    objective: Objective | None
+    # Scores weights on the validation data, calling its second argument between batches.
+    validate: Callable[[State, Callable[[], None]], Scores] | None = None
+    # Whether the results are the averaged weights (--ema).
+    average: bool = False
+    folder: RunFolder | None = None
+    progress: Progress = field(default_factory=Progress)
+    # The validation scores of the weights to keep, if this process measured them.
+    kept_scores: Scores | None = None
+
+    def __post_init__(self) -> None:
+        self.batch = self.data.batch_size(self.plan.batch)
+        self.per_epoch = len(self.data.split(self.batch))
+        if self.validate is None and (self.plan.patience or self.plan.keep in ("accuracy", "loss")):
+            raise NetcError(
+                f"{'--patience' if self.plan.patience else '--keep'} needs validation data",
+                "add --val DATA, or --holdout 0.1",
+            )
+        if self.plan.keep == "accuracy" and not (self.objective and "entropy" in self.objective.loss):
+            raise NetcError("--keep accuracy needs a classifier", "use --keep loss")
+
+    @property
+    def stopped_early(self) -> bool:
+        waited = self.progress.epochs - self.progress.best_epoch
+        return self.plan.patience is not None and waited >= self.plan.patience
+
+    @property
+    def kept_epoch(self) -> int:
+        return self.progress.best_epoch if self.progress.best_weights else self.progress.epochs
+
+    def last_weights(self) -> State:
+        return self.stepper.weights(average=self.average)
+
+    def kept_weights(self) -> State:
+        return self.progress.best_weights or self.last_weights()
+
+    def run(self, watcher: Watcher) -> None:
+        with deferred_interrupts() as check:
+            try:
+                while not self._done():
+                    self._train_epoch(watcher, check)
+                    self._finish_epoch(watcher, check)
+            except Interrupted:
+                self._save()
+                raise
+
+    def _done(self) -> bool:
+        return self.progress.epochs >= self.plan.epochs or self.stopped_early
+
+    def _train_epoch(self, watcher: Watcher, check: Callable[[], None]) -> None:
+        progress, plan = self.progress, self.plan
+        # Keyed by the epoch's first step, so that a second `fit` does not repeat the orders of the first.
+        first_step = self.stepper.steps - progress.batches
+        random = np.random.default_rng([plan.seed, first_step]) if plan.shuffle else None
+        clock = time.perf_counter() - progress.seconds
+        with closing(self.data.batches(self.data.split(self.batch, random)[progress.batches :])) as batches:
+            for arrays in batches:
+                check()
+                loss = self.stepper.step(arrays, plan.rate(len(progress.losses), self.per_epoch))
+                if not math.isfinite(loss):
+                    raise self._diverged(f"the loss became {'NaN' if math.isnan(loss) else 'infinite'}", 1)
+                count = self._count(arrays)
+                progress.losses.append(loss)
+                progress.batches += 1
+                progress.loss_sum += loss * count
+                progress.loss_count += count
+                progress.seconds = time.perf_counter() - clock
+                watcher.stepped(progress)
+                if self.folder and self.folder.due(epoch_ended=False):
+                    self._save()
+
+    def _count(self, arrays: Mapping[str, NDArray[Any]]) -> int:
+        """How many values the batch's loss is the mean of, so that short batches weigh less."""
+        if self.objective is None:
+            return len(next(iter(arrays.values())))
+        target = arrays[self.objective.target]
+        return target.size if self.objective.ignore is None else int(self.objective.counted(target).sum())
+
+    def _finish_epoch(self, watcher: Watcher, check: Callable[[], None]) -> None:
+        progress, began = self.progress, time.perf_counter()
+        metrics: Metrics = {
+            "epoch": progress.epochs + 1,
+            "loss": progress.loss_sum / (progress.loss_count or 1),
+        }
+        if self.validate:
+            weights = self._finite(self.last_weights())
+            scores = self.validate(weights, check)
+            metrics |= {f"val_{name}": value for name, value in scores.figures().items()}
+            best = progress.history[progress.best_epoch - 1] if progress.best_epoch else None
+            if best is None or self._rank(metrics) < self._rank(best):
+                progress.best_epoch = metrics["epoch"]
+                if self.plan.keep != "last":
+                    progress.best_weights, self.kept_scores = weights, scores
+            if self.plan.keep == "last":
+                self.kept_scores = scores
+        metrics["lr"] = self.plan.rate(len(progress.losses) - 1, self.per_epoch)
+        metrics["seconds"] = round(progress.seconds + time.perf_counter() - began, 4)
+        progress.finish_epoch(metrics)
+        if self.folder:
+            # The checkpoint comes first, so a folder that has metrics can always be resumed.
+            if self._done() or self.folder.due(epoch_ended=True):
+                self._save()
+            self.folder.log(metrics)
+        watcher.finished_epoch(progress)
+
+    def _rank(self, metrics: Metrics) -> tuple[float, float]:
+        """Lower is better: by accuracy where there is one, and then by loss."""
+        accuracy = 0 if self.plan.keep == "loss" else metrics.get("val_accuracy", 0)
+        return -accuracy, math.inf if metrics["val_loss"] is None else metrics["val_loss"]
+
+    def _save(self) -> None:
+        if self.folder:
+            began = time.monotonic()
+            self.folder.save(self.progress, self._finite(self.stepper.state()), began)
+
+    def _finite(self, arrays: State) -> State:
+        """A step with a finite loss can still overflow, and such a state must not replace a good one."""
+        for name, values in arrays.items():
+            if not np.isfinite(values).all():
+                raise self._diverged(f"`{name}` was no longer finite", 0)
+        return arrays
+
+    def _diverged(self, what: str, ahead: int) -> Diverged:
+        step = len(self.progress.losses) + ahead
+        message = f"{what} at step {step}, in epoch {(step - 1) // self.per_epoch + 1}"
+        if self.folder and self.folder.checkpoint.exists():
+            message += f"; the last good state is in {self.folder.checkpoint}"
+        if step == 1 and ahead:
+            return Diverged(message, "no weight had changed yet: look at the scale of the data, log and sqrt")
+        return Diverged(message, DIVERGED_HELP)
