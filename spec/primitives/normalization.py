@@ -68,8 +68,10 @@ class BatchStatisticsNorm(Primitive):
 
     types = BatchNorm.types
 
-    def gradient(self, node: Node, g: Value, *unused: Value | None) -> Gradients:
+    def gradient(self, node: Node, g: Value | None, *for_statistics: Value | None) -> Gradients:
         x, weight, _ = node.inputs
+        if g is None:
+            return None, None, None
         return Node(BatchNormGradient(self.eps), [g, x, weight, *node.outputs[1:]]).outputs
 
     def expand(self, x: Value, weight: Value, bias: Value) -> Sequence[Value]:

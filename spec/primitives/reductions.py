@@ -36,6 +36,10 @@ class Reduce(Primitive):
         return [broadcast(g if self.kind == "Sum" else g / dims.product(self.across(node)), x.shape)]
 
     def spell(self, writer: Writer, node: Node, *inputs: str) -> str:
+        if (self.kind, self.axes, node.inputs[0].rank) == ("Mean", (2, 3), 4):
+            # This one keeps ONNX Runtime's blocked layout.
+            pooled = writer.op("GlobalAveragePool", *inputs)
+            return pooled if self.keep else writer.op("Flatten", pooled)
         if self.kind == "Sum":
             return writer.op("ReduceSum", *inputs, writer.sizes(self.axes), keepdims=int(self.keep))
         return writer.op(f"Reduce{self.kind}", *inputs, axes=self.axes, keepdims=int(self.keep))

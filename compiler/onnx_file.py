@@ -1,0 +1,120 @@
+"""Writes an ONNX file one tensor at a time, so that a model never sits in memory whole."""
+
+import math
+import os
+import re
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+from onnx import GraphProto, ModelProto, TensorProto, helper, numpy_helper
+
+from netc.compiler.constants import Calculator
+from netc.compiler.emit import ELEMENT_TYPES, emit
+from netc.spec.files import atomic
+from netc.spec.graph import Graph, Value
+
+# Newer versions would shut out older runtimes, and older CUDA builds lose kernels from opset 19.
+OPSET = 17
+IR_VERSION = 8
+# Protocol Buffers reads no larger message.
+LARGEST_FILE = 2**31 - 1
+# Shapes and other small tensors stay in the model, where shape inference can read them.
+_INLINE_BYTES = 1024
+# ONNX Runtime maps external tensors that start on a page.
+_ALIGNMENT = 4096
+
+
+def write_model(
+    graph: Graph,
+    weights: Mapping[str, np.ndarray],
+    path: str | os.PathLike[str],
+    metadata: Mapping[str, str] | None = None,
+) -> None:
+    """Past 2 GiB, the tensors go into a second file beside the model."""
+    proto, stored = emit(graph)
+    model = ModelProto(
+        ir_version=IR_VERSION, producer_name="netc", opset_import=[helper.make_opsetid("", OPSET)]
+    )
+    helper.set_model_props(model, dict(metadata or {}))
+    compute, data_file = Calculator(weights), None
+    if model.ByteSize() + 16 + _graph_bytes(proto, stored) > LARGEST_FILE:
+        data_file = _write_external(proto, stored, compute, Path(os.path.realpath(path)))
+        stored = {}
+    with atomic(path) as partial, partial.open("wb") as file:
+        file.write(
+            model.SerializeToString() + _field(ModelProto.GRAPH_FIELD_NUMBER, _graph_bytes(proto, stored))
+        )
+        file.write(proto.SerializeToString())
+        for name, value in stored.items():
+            file.write(_tensor_start(name, value))
+            _write_array(file, compute(value))
+    _remove_other_data(Path(os.path.realpath(path)), data_file)
+
+
+def _field(number: int, length: int) -> bytes:
+    """The start of a length-delimited field of a Protocol Buffers message."""
+    digits = [length >> shift & 127 for shift in range(0, max(1, length.bit_length()), 7)]
+    return bytes([number << 3 | 2, *[digit | 128 for digit in digits[:-1]], digits[-1]])
+
+
+def _byte_count(value: Value) -> int:
+    return math.prod(value.shape) * np.dtype(value.dtype).itemsize  # type: ignore[arg-type]
+
+
+def _header(name: str, value: Value) -> TensorProto:
+    return TensorProto(name=name, dims=value.shape, data_type=ELEMENT_TYPES[value.dtype])  # type: ignore[arg-type]
+
+
+def _tensor_start(name: str, value: Value) -> bytes:
+    """All of an initializer that comes before its raw data."""
+    header = _header(name, value).SerializeToString() + _field(
+        TensorProto.RAW_DATA_FIELD_NUMBER, _byte_count(value)
+    )
+    return _field(GraphProto.INITIALIZER_FIELD_NUMBER, len(header) + _byte_count(value)) + header
+
+
+def _graph_bytes(proto: GraphProto, stored: Mapping[str, Value]) -> int:
+    return proto.ByteSize() + sum(
+        len(_tensor_start(name, value)) + _byte_count(value) for name, value in stored.items()
+    )
+
+
+def _write_array(file: BinaryIO, array: np.ndarray) -> memoryview:
+    data = np.ascontiguousarray(array, array.dtype.newbyteorder("<")).reshape(-1).view(np.uint8).data
+    file.write(data)
+    return data
+
+
+def _write_external(proto: GraphProto, stored: Mapping[str, Value], compute: Calculator, model: Path) -> Path:
+    """The data file is named after its content, so an earlier model keeps its own until it is replaced."""
+    offsets, checksum = {}, 0
+    unnamed = model.with_name(f".{model.name}.{os.getpid()}.data")
+    with atomic(unnamed) as partial, partial.open("wb") as file:
+        for name, value in stored.items():
+            if _byte_count(value) <= _INLINE_BYTES:
+                proto.initializer.append(numpy_helper.from_array(compute(value), name))
+            else:
+                offsets[name] = file.seek(-(-file.tell() // _ALIGNMENT) * _ALIGNMENT)
+                checksum = zlib.crc32(_write_array(file, compute(value)), checksum)
+    final = unnamed.replace(model.with_name(f"{model.name}.{checksum:08x}.data"))
+    for name, offset in offsets.items():
+        tensor = _header(name, stored[name])
+        tensor.data_location = TensorProto.EXTERNAL
+        for key, text in (
+            ("location", final.name),
+            ("offset", offset),
+            ("length", _byte_count(stored[name])),
+        ):
+            tensor.external_data.add(key=key, value=str(text))
+        proto.initializer.append(tensor)
+    return final
+
+
+def _remove_other_data(model: Path, keep: Path | None) -> None:
+    ours = re.compile(re.escape(model.name) + r"\.[0-9a-f]{8}\.data")
+    for other in model.parent.iterdir():
+        if ours.fullmatch(other.name) and other != keep:
+            other.unlink(missing_ok=True)

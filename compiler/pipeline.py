@@ -1,0 +1,91 @@
+"""From a checked net to graphs that are ready to emit, for each target."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Literal
+
+from netc.compiler import training
+from netc.compiler.optimizers import Optimizer
+from netc.compiler.resolve import resolve
+from netc.compiler.rewrite import Results, expand, rewrite
+from netc.compiler.scans import prune_scans, unroll_scans
+from netc.compiler.simplify import fold_into_weights, simplify
+from netc.spec.graph import Graph, Node, Value, trace
+from netc.spec.net import CheckedNet
+from netc.spec.primitives.convolution import Conv
+from netc.spec.primitives.leaves import scalar
+from netc.spec.primitives.recurrent import Recurrent
+from netc.spec.primitives.reductions import Average
+
+Target = Literal["portable", "cpu", "cuda"]
+
+
+def inference_graph(net: CheckedNet, target: Target = "portable", batch: int = 1) -> Graph:
+    """`batch` is the size to tune for; the graph's stays symbolic."""
+    return lower(forward_graph(net), target, tuning_sizes(net, batch))
+
+
+def gradient_graph(
+    net: CheckedNet,
+    frozen: Collection[str] = (),
+    wrt: Sequence[str] = (),
+    target: Target = "portable",
+    batch: int = 1,
+) -> Graph:
+    return lower(training.gradient(net, frozen, wrt), target, tuning_sizes(net, batch))
+
+
+def step_graph(
+    net: CheckedNet,
+    optimizer: Optimizer,
+    frozen: Collection[str] = (),
+    target: Target = "portable",
+    batch: int = 1,
+) -> Graph:
+    return lower(training.step(net, optimizer, frozen), target, tuning_sizes(net, batch))
+
+
+def forward_graph(net: CheckedNet, with_loss: bool = False) -> Graph:
+    """The net in inference mode, not yet lowered. `loss.count` is how many values the first loss averages."""
+    graph = Graph(net.name, net.inputs, net.outputs)
+    if with_loss and net.loss is not None:
+        counts = [node.inputs[1] for node in trace([net.loss]) if isinstance(node.op, Average)]
+        examples = next(iter(net.inputs.values())).shape[:1] or (1,)
+        extras = {"loss": net.loss, "loss.count": counts[0] if counts else scalar(examples[0])}
+        graph = Graph(net.name, net.inputs | net.targets, net.outputs | extras)
+    return fold_into_weights(resolve(graph, training=False))
+
+
+def tuning_sizes(net: CheckedNet, batch: int) -> dict[str, int]:
+    return {net.batch: batch} if net.batch else {}
+
+
+def lower(graph: Graph, target: Target, sizes: Mapping[str, int]) -> Graph:
+    """`sizes` holds the values that symbolic sizes are expected to have."""
+    if target == "cpu":
+        from netc.compiler.cpu.lowering import lower_for_cpu
+
+        graph = lower_for_cpu(graph, sizes)
+
+    def fuse(node: Node, inputs: list[Value]) -> Results:
+        op = node.op
+        # CUDA's RNN kernel has no ReLU.
+        if isinstance(op, Recurrent) and not op.unroll and (target, op.activation) != ("cuda", "Relu"):
+            return op.fused(*inputs)
+        return None
+
+    return finish(rewrite(graph, fuse))
+
+
+def finish(graph: Graph) -> Graph:
+    """Leaves only primitives that spell themselves."""
+    graph = expand(graph, lambda node: node.op.has("expand") and not node.op.spells(node))
+    return simplify(unroll_scans(prune_scans(graph)))
+
+
+def blocked_sizes(net: CheckedNet) -> list[str]:
+    """The symbolic image sizes that keep convolutions from their faster lowerings on a CPU."""
+    roots = [*net.outputs.values(), *([net.loss] if net.loss else [])]
+    sizes = [size for node in trace(roots) if isinstance(node.op, Conv) for size in node.inputs[0].shape[2:]]
+    return [
+        name for name in net.symbols if any(name in size.names for size in sizes if not isinstance(size, int))
+    ]

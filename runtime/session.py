@@ -1,0 +1,136 @@
+"""ONNX Runtime sessions. No other module imports onnxruntime before this one has turned its telemetry off."""
+
+import os
+import re
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+# The official wheels report usage by default, and read this only when they are imported.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+import onnxruntime
+
+from netc.runtime.providers import Device, device_of
+from netc.runtime.workers import core_count
+from netc.spec.errors import NetcError
+from netc.spec.graph import Graph
+
+Signature = dict[str, tuple[str, tuple[int | str, ...]]]
+_TYPES = {"tensor(float)": "float32", "tensor(double)": "float64"}
+_FATAL_ONLY = 4
+
+
+@contextmanager
+def _reworded(what: str) -> Iterator[None]:
+    try:
+        yield
+    except NetcError:
+        raise
+    except Exception as error:
+        # Its exceptions share no base class, and wrap the cause in source paths and C++ signatures.
+        cause = re.split(r"Status Message: |was false\. | failed:", str(error).strip())[-1].split("\n")[0]
+        if "allocat" in cause or "bad_alloc" in cause:
+            raise NetcError(f"{what}: there is not enough memory", "use a smaller batch") from error
+        raise NetcError(
+            f"{what}: {re.sub(r'^.ONNXRuntimeError. : .*? : .*? : ', '', cause)[:300]}"
+        ) from error
+
+
+class Session:
+    """A loaded model. `run` may be called from several threads at once."""
+
+    def __init__(self, path: Path, device: Device, threads: int, profile: Path | None = None) -> None:
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = _FATAL_ONLY
+        options.intra_op_num_threads = threads
+        # Idle workers would spin, and slow down whatever runs next.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        if profile is not None:
+            options.enable_profiling, options.profile_file_prefix = True, str(profile)
+        self.device = device
+        self.native = device.open(onnxruntime, path, options)
+        self.inputs = _signature(self.native.get_inputs())
+        self.outputs = _signature(self.native.get_outputs())
+        self.metadata: dict[str, str] = dict(self.native.get_modelmeta().custom_metadata_map)
+
+    def run(self, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        with _reworded("the model cannot run on this input"):
+            results = self.native.run(None, {name: arrays[name] for name in self.inputs})
+        return dict(zip(self.outputs, results, strict=True))
+
+
+def _signature(arguments: Any) -> Signature:
+    return {
+        a.name: (
+            _TYPES.get(a.type, a.type.removeprefix("tensor(").removesuffix(")")),
+            tuple(size or "" for size in a.shape),
+        )
+        for a in arguments
+    }
+
+
+def open_session(path: str | os.PathLike[str], provider: str = "cpu", threads: int | None = None) -> Session:
+    if not os.path.isfile(path):
+        raise NetcError(f"cannot read {path}: there is no such file")
+    with _reworded(f"{path} is damaged, or no ONNX model that this ONNX Runtime can load"):
+        return Session(Path(path), device_of(provider), threads or core_count())
+
+
+def graph_session(
+    graph: Graph, weights: Mapping[str, np.ndarray], device: Device, threads: int, profile: Path | None = None
+) -> Session:
+    from netc.compiler.onnx_file import write_model
+
+    # Through a file, so that the weights are in memory only once, and may pass 2 GiB.
+    with tempfile.TemporaryDirectory(prefix="netc-", ignore_cleanup_errors=True) as folder:
+        write_model(graph, weights, path := Path(folder, "model.onnx"))
+        with _reworded(f"ONNX Runtime cannot load `{graph.name}`"):
+            return Session(path, device, threads, profile)
+
+
+class Buffer:
+    """float32 memory on a device, which sessions read and write in place."""
+
+    def __init__(self, data: np.ndarray, device: Device) -> None:
+        self.device = device
+        # On the CPU this shares the array's memory.
+        self._value = onnxruntime.OrtValue.ortvalue_from_numpy(data, device.kind, device.index)
+        self._data = data if device.kind == "cpu" else None
+        self.address: int = self._value.data_ptr()
+
+    def read(self) -> np.ndarray:
+        """The content; on the CPU, the memory itself."""
+        return self._value.numpy() if self._data is None else self._data
+
+    def write(self, data: np.ndarray) -> None:
+        if self._data is None:
+            self._value.update_inplace(data)
+        elif data is not self._data:
+            self._data[...] = data
+
+
+class Call:
+    """A session with its inputs and outputs bound to memory, so that running it copies nothing."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._binding = session.native.io_binding()
+
+    def bind(self, name: str, buffer: Buffer, offset: int = 0, shape: tuple[int, ...] | None = None) -> None:
+        """Binds an input or output to the part of a buffer that starts `offset` values in."""
+        session, device = self._session, buffer.device
+        bind = self._binding.bind_input if name in session.inputs else self._binding.bind_output
+        shape = (session.inputs.get(name) or session.outputs[name])[1] if shape is None else shape  # type: ignore[assignment]
+        bind(name, device.kind, device.index, np.float32, shape, buffer.address + 4 * offset)
+
+    def run(self, arrays: Mapping[str, np.ndarray]) -> None:
+        """`arrays` holds the inputs that are not bound."""
+        with _reworded("the model cannot run on this batch"):
+            for name, array in arrays.items():
+                self._binding.bind_cpu_input(name, array)
+            self._session.native.run_with_iobinding(self._binding)

@@ -1,0 +1,71 @@
+"""Applies the optimizer to all weights at once, in place."""
+
+from functools import partial
+
+import numpy as np
+
+from netc.compiler.flat_update import clipping_graph, update_graph
+from netc.compiler.optimizers import Optimizer
+from netc.runtime.flat import aligned_zeros
+from netc.runtime.providers import CPU, Device
+from netc.runtime.session import Buffer, Call, graph_session
+from netc.runtime.workers import Workers
+
+# On a CPU the update goes row by row, so that its ten or so passes over a row stay in the cache.
+_ROW = 8192
+# Fewer rows than this are not worth waking a thread for.
+_ROWS_PER_THREAD = 12
+
+
+class Updater:
+    """Holds the flat weights, the optimizer's slots, and a gradient buffer for each shard."""
+
+    def __init__(self, optimizer: Optimizer, values: int, device: Device, workers: Workers) -> None:
+        self._optimizer, self._device, self._workers = optimizer, device, workers
+        rows = -(-values // _ROW)
+        self._parts = max(1, min(workers.threads, rows // _ROWS_PER_THREAD)) if device == CPU else 1
+        self._shape = (-(-rows // self._parts), _ROW)
+        self.size = self._parts * self._shape[0] * _ROW
+        self._gradients: dict[int, Buffer] = {}
+        self._calls: dict[int, list[Call]] = {}
+        self._clipping: dict[int, Call] = {}
+        self._factor = Buffer(np.ones(1, np.float32), device)
+
+    def start(self, weights: np.ndarray) -> None:
+        self.weights = Buffer(weights, self._device)
+        self.slots = {slot: Buffer(aligned_zeros(self.size), self._device) for slot in self._optimizer.slots}
+        if "ema" in self.slots:
+            self.slots["ema"].write(weights)
+
+    def gradients(self, shard: int) -> Buffer:
+        if shard not in self._gradients:
+            self._gradients[shard] = Buffer(aligned_zeros(self.size), self._device)
+        return self._gradients[shard]
+
+    def update(self, shards: int, step: int, lr: float) -> None:
+        """One update from the sum of the first `shards` gradient buffers."""
+        if shards not in self._calls:
+            self._prepare(shards)
+        if shards in self._clipping:
+            self._clipping[shards].run({})
+        scalars = {"step": np.array(step, np.int64), "lr": np.array(lr, np.float32)}
+        self._workers.run([partial(call.run, scalars) for call in self._calls[shards]])
+
+    def _prepare(self, shards: int) -> None:
+        optimizer, device, by_rows = self._optimizer, self._device, self._device == CPU
+        gradients = {f"gradient{shard}": self.gradients(shard) for shard in range(shards)}
+        if optimizer.clip is not None:
+            graph = clipping_graph(optimizer, (self.size // _ROW, _ROW), shards, by_rows)
+            call = self._clipping[shards] = Call(graph_session(graph, {}, device, 1))
+            for name, buffer in (gradients | {"factor": self._factor}).items():
+                call.bind(name, buffer)
+        state = {"weights": self.weights} | self.slots
+        # Binding one buffer as input and output is safe here only because each new value is computed
+        # from the old one, element by element, after everything else that reads it.
+        buffers = gradients | state | {f"next.{name}": buffer for name, buffer in state.items()}
+        session = graph_session(update_graph(optimizer, self._shape, shards, by_rows), {}, device, 1)
+        self._calls[shards] = [Call(session) for _ in range(self._parts)]
+        for part, call in enumerate(self._calls[shards]):
+            call.bind("factor", self._factor)
+            for name, buffer in buffers.items():
+                call.bind(name, buffer, part * self.size // self._parts)
