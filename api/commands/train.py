@@ -171,7 +171,9 @@ def _train(
         _write(_report(learner, loop, args, "The run was interrupted."), folder)
         return stop.status
     except Diverged as error:
-        _write(_report(learner, loop, args, f"The run failed: {error.message}."), folder)
+        # With nothing to keep, the folder stays free for the next try.
+        if folder.checkpoint.exists():
+            _write(_report(learner, loop, args, f"The run failed: {error.message}."), folder)
         raise
 
     weights = loop.kept_weights()

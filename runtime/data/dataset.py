@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -14,6 +13,7 @@ from numpy.typing import NDArray
 
 from netc.runtime.preprocessing import Preprocessing
 from netc.runtime.signature import Signature
+from netc.runtime.workers import core_count
 from netc.spec.errors import NetcError
 
 Indices: TypeAlias = NDArray[np.int64]
@@ -94,7 +94,7 @@ class Dataset:
 
 def ahead(work: Callable[[T], U], items: Iterable[T]) -> Generator[U, None, None]:
     """`work` of each item, in order, made on threads a few items before it is needed."""
-    workers = min(os.cpu_count() or 1, 8)
+    workers = min(core_count(), 8)
     pending: deque[Future[U]] = deque()
     pool = ThreadPoolExecutor(workers)
     try:

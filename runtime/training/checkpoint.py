@@ -77,9 +77,9 @@ def read_checkpoint(path: Path) -> Checkpoint:
             for start in ("state.", "best.")
         )
         losses = array("f", file.read("losses").tobytes())
-        progress = Progress(
-            losses=losses, best_weights=best, **{name: header[name] for name in _PLAIN_FIELDS}
-        )
+        # A field that Progress gains later keeps its default for an older file.
+        plain = {name: header[name] for name in _PLAIN_FIELDS if name in header}
+        progress = Progress(losses=losses, best_weights=best, **plain)
         return Checkpoint(dict(header["identity"]), progress, state)
     except (KeyError, TypeError, ValueError):
         raise NetcError(f"{path} is damaged, or is not a checkpoint", again) from None

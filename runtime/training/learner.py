@@ -78,6 +78,10 @@ class Learner:
     ) -> tuple[Dataset, Dataset | None]:
         """The checked training and validation data. The model takes on their class names and image size."""
         data, val = training_sets(source, held_out, self.needs, holdout, self.seed)
+        for each in filter(None, (data, val)):
+            # An example may be too small for a kernel. Batches of one length start with the shortest.
+            _, sizes = self.signature.arrange(each.take(each.split(16)[0]))
+            self.net.with_sizes({name: size for name, size in sizes.items() if name != self.net.batch})
         self.metadata = replace(self.metadata, labels=data.classes, preprocessing=data.preprocessing)
         return data, val
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from training_samples import CLASSIFIER, STATEFUL, points
+from training_samples import CLASSIFIER, PICTURES, STATEFUL, points
 
 import netc
 
@@ -119,3 +119,12 @@ def test_a_step_with_no_finite_loss_changes_nothing():
 def test_refusals(use, words):
     with pytest.raises(netc.NetcError, match=words):
         use(netc.parse(CLASSIFIER))
+
+
+def test_validation_images_too_small_for_the_net_are_refused_before_training():
+    text = PICTURES.replace("8, 8", "H, W").replace("flatten", "conv(2, 5) -> global_avgpool")
+    trainer = netc.Trainer(netc.parse(text))
+    large, small = ({"image": np.zeros((2, 1, side, side)), "label": [0, 1]} for side in (8, 3))
+    with pytest.raises(netc.SpecError):
+        trainer.fit(large, val=small)
+    assert trainer.steps == 0

@@ -7,7 +7,7 @@ import sys
 
 import numpy as np
 import pytest
-from safetensors.numpy import load_file
+from safetensors.numpy import load_file, save_file
 from training_samples import CLASSIFIER, STATEFUL, evaluated, metrics, points, write_npz, write_spec
 
 from netc.runtime.training import checkpoint
@@ -252,3 +252,19 @@ def test_nan_stops_the_run_and_leaves_a_good_checkpoint(cli, tmp_path):
 )
 def test_wrong_usage(train, tmp_path, options):
     assert train(*options).status == 2 and not (tmp_path / "run").exists()
+
+
+def test_nan_in_the_first_epoch_leaves_the_folder_free(train):
+    assert "in epoch 1" in train("--optimizer", "sgd", "--lr", 1e38).err
+    assert train().status == 0
+
+
+def test_format_1_checkpoints_stay_readable(tmp_path):
+    header = """{"format": 1, "identity": {"--lr": 0.5}, "history": [{"epoch": 1, "loss": 2}], "batches": 1,
+                 "loss_sum": 8.0, "loss_count": 8, "seconds": 0.1, "best_epoch": 1}"""
+    arrays = {"state.w": [1], "state.opt.m.w": [2], "best.w": [3], "losses": [2, 1]}
+    arrays = {name: np.array(values, np.float32) for name, values in arrays.items()}
+    save_file(arrays, tmp_path / "old", {"netc.checkpoint": header})
+    saved = checkpoint.read_checkpoint(tmp_path / "old")
+    assert saved.state == {"w": 1, "opt.m.w": 2} and saved.progress.best_weights == {"w": 3}
+    assert (saved.progress.epochs, saved.progress.batches, list(saved.progress.losses)) == (1, 1, [2, 1])

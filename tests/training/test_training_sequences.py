@@ -94,3 +94,16 @@ def test_refusals(text, data, batch, words):
     with pytest.raises(netc.NetcError) as caught:
         netc.Trainer(netc.parse(text)).fit(data, 1, batch)
     assert words in str(caught.value)
+
+
+@pytest.mark.parametrize("text", [TAGGER, NO_LENGTHS.replace("(ignore = -1)", "")], ids=["padded", "grouped"])
+def test_resuming_among_many_lengths(cli, tmp_path, text):
+    random = np.random.default_rng(1)
+    lengths = random.integers(1, 14, 60)
+    data = {"words": random.integers(9, size=lengths.sum()), "lengths": lengths}
+    data["tags"] = data["words"] % 3
+    words = "train", write_spec(tmp_path, text), "--data", write_npz(tmp_path, data), "--batch", 7, "--resume"
+    for run, epochs in (("whole", 3), ("parts", 1), ("parts", 3)):
+        assert cli(*words, "-o", tmp_path / run, "--epochs", epochs).status == 0
+    whole, parts = ((tmp_path / run / "weights.safetensors").read_bytes() for run in ("whole", "parts"))
+    assert whole == parts
