@@ -7,10 +7,11 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from netc.spec import loader
 from netc.spec.diagnostics import Diagnostic
 from netc.spec.errors import NetcError
 from netc.spec.graph import Value
+from netc.spec.loader import load as load_checked
+from netc.spec.loader import load_text
 from netc.spec.net import CheckedNet
 
 if TYPE_CHECKING:
@@ -23,12 +24,12 @@ if TYPE_CHECKING:
 
 def load(spec: str | os.PathLike[str], /, **settings: object) -> Net:
     """Checks `file.net`, `file.net:NET` or `zoo:NET`. Keywords give settings and fix symbolic sizes."""
-    return Net(loader.load(os.fspath(spec), _plain(settings)))
+    return Net(load_checked(os.fspath(spec), _plain(settings)))
 
 
 def parse(text: str, name: str | None = None, /, **settings: object) -> Net:
     """Checks the text of a spec. `name` picks one of several nets."""
-    return Net(loader.load_text(text, _plain(settings), name))
+    return Net(load_text(text, _plain(settings), name))
 
 
 class Net:

@@ -112,7 +112,7 @@ def _decode(
         raise NetcError(
             f"{path} is not an image that netc can read", "the formats are " + ", ".join(_FORMATS)
         ) from error
-    except (OSError, ValueError, SyntaxError, EOFError) as error:
+    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError) as error:
         if isinstance(error, OSError) and error.strerror:
             raise NetcError(f"cannot read {path}: {error.strerror.lower()}") from error
         raise NetcError(f"the image {path} is cut short or damaged") from error

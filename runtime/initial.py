@@ -1,11 +1,11 @@
 """Initial weights. Their numbers depend on the seed and the weight's name alone."""
 
 import hashlib
-import os
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
+from netc.runtime.workers import core_count
 from netc.spec.primitives.leaves import Weight
 
 # Each block has a stream of its own, so the number of threads does not change the result.
@@ -17,7 +17,7 @@ _PIECE = 2**15
 def draw(weight: Weight, seed: int) -> np.ndarray:
     kind, scale = weight.init
     if kind == "constant":
-        return np.full(weight.shape, scale, np.float32)
+        return np.full(weight.shape, scale, np.float32) if scale else np.zeros(weight.shape, np.float32)
     array = np.empty(weight.shape, np.float32)
     flat = array.reshape(-1)
 
@@ -39,6 +39,6 @@ def draw(weight: Weight, seed: int) -> np.ndarray:
     if flat.size <= _BLOCK:
         fill(0)
     else:
-        with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
+        with ThreadPoolExecutor(min(8, core_count())) as pool:
             list(pool.map(fill, range(0, flat.size, _BLOCK)))
     return array

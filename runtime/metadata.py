@@ -14,14 +14,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any, Literal, TypeAlias, get_args
 
+from netc.compiler.sharding import outputs_split
 from netc.runtime.data.padded import padded_arrays
 from netc.runtime.labels import read_labels
 from netc.runtime.preprocessing import Preprocessing, preprocessing_for
 from netc.runtime.training.objective import Objective, objective_of
 from netc.spec.diagnostics import Problem
-from netc.spec.dims import Dim, Shape, Symbolic, names, show, symbol
+from netc.spec.dims import Dim, Shape, show, symbol
 from netc.spec.errors import NetcError
-from netc.spec.graph import trace
 from netc.spec.net import CheckedNet, Range
 
 FORMAT = 1
@@ -64,7 +64,7 @@ class Metadata:
             preprocessing=next(filter(None, images), None),
             scores=_scores(net),
             ranges=tuple(net.ranges),
-            per_example=_per_example(net),
+            per_example=outputs_split(net),
             objective=objective_of(net),
             padded=padded_arrays(net),
         )
@@ -149,17 +149,6 @@ def _range(name: str, role: str, low: int, high: int | str, ignore: int | None, 
 def _names_fit(labels: Sequence[str], classes: Dim | None) -> bool:
     # One logit tells two classes apart.
     return len(labels) == classes or (classes == 1 and len(labels) == 2)
-
-
-def _per_example(net: CheckedNet) -> bool:
-    """Whether the batch is the first axis of every input and output, and nothing else depends on it."""
-    values = [*net.inputs.values(), *net.outputs.values()]
-    match list({value.shape[:1] for value in values}):
-        case [(Symbolic() as batch,)] if batch.text in batch.names:
-            others = [size for value in values for size in value.shape[1:]]
-            others += [size for node in trace(net.outputs.values()) for size in node.op.across(node)]
-            return not any(batch.text in names(size) for size in others)
-    return False
 
 
 def _scores(net: CheckedNet) -> Scores:

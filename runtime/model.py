@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -19,6 +20,11 @@ from netc.spec.dims import Shape, show, symbol
 from netc.spec.errors import NetcError
 from netc.spec.graph import Type
 from netc.spec.net import CheckedNet
+
+if TYPE_CHECKING:
+    from netc.compiler.pipeline import Target
+
+_NUMERIC = re.compile(r"bool|u?int(8|16|32|64)|float(16|32|64)")
 
 
 @dataclass
@@ -82,7 +88,7 @@ def open_net(
     weights: Weights,
     provider: str = "cpu",
     threads: int | None = None,
-    target: str | None = None,
+    target: Target | None = None,
     with_loss: bool = False,
 ) -> OpenModel:
     """With `with_loss`, the model also takes the targets, and gives `loss` and `loss.count`."""
@@ -101,6 +107,9 @@ def open_onnx(path: str | os.PathLike[str], provider: str = "cpu", threads: int 
     from netc.runtime.session import open_session
 
     session = open_session(path, provider, threads)
+    for name, (dtype, _) in (session.inputs | session.outputs).items():
+        if not _NUMERIC.fullmatch(dtype):
+            raise NetcError(f"`{name}` of {path} is not an array of numbers, which is all that netc handles")
     metadata = Metadata.decode(session.metadata, path)
     types = {
         name: cast(Type, (dtype, _shape(name, sizes))) for name, (dtype, sizes) in session.inputs.items()

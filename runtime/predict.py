@@ -12,6 +12,7 @@ import numpy as np
 from netc.runtime.images import find_images, read_image
 from netc.runtime.model import OpenModel
 from netc.runtime.resources import need_memory
+from netc.runtime.workers import core_count, even_parts
 from netc.spec.errors import NetcError
 
 # For each input: an array, or the photos that make one.
@@ -49,7 +50,7 @@ def predict(model: OpenModel, inputs: Inputs) -> dict[str, np.ndarray]:
     total = max((len(array) for array in arrays.values() if array.ndim), default=0)
     # What is known of another tool's file is only that photos are independent of each other.
     independent = model.metadata.per_example if model.metadata.scores else len(photos) == len(inputs)
-    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
+    with ThreadPoolExecutor(min(8, core_count())) as pool:
 
         def run(part: slice) -> dict[str, np.ndarray]:
             batch = {name: array[part] if array.ndim else array for name, array in arrays.items()}
@@ -61,7 +62,8 @@ def predict(model: OpenModel, inputs: Inputs) -> dict[str, np.ndarray]:
         if not independent:
             return run(slice(None))
         size = min(_BATCH_EXAMPLES, max(1, _BATCH_VALUES * total // sum(a.size for a in arrays.values())))
-        return _joined((run(slice(start, start + size)) for start in range(0, total, size)), total)
+        # Even batches share one session, where a short last one would have another tuned for it.
+        return _joined((run(slice(*part)) for part in even_parts(total, -(-total // size))), total)
 
 
 def predict_photos(model: OpenModel, inputs: Mapping[str, list[Path]]) -> dict[str, np.ndarray]:

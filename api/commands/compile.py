@@ -8,14 +8,13 @@ examples:
 """
 
 import argparse
-import sys
 from dataclasses import replace
 
 from netc.cli import UsageError
 from netc.commands.model_options import add_labels
 from netc.commands.numbers import count
 from netc.commands.optimizer_options import add_optimizer, optimizer_from
-from netc.commands.output_options import add_output, say_written, spare_inputs
+from netc.commands.output_options import add_output, note, say_written, spare_inputs
 from netc.commands.spec_options import add_spec, load_net
 from netc.commands.weight_options import add_freezing, add_weights, frozen_from, weights_from
 from netc.spec.graph import Graph
@@ -66,14 +65,16 @@ def run(args: argparse.Namespace) -> int:
         metadata = metadata.with_labels(args.labels, next(iter(net.outputs.values())).shape)
     if training:
         metadata = replace(metadata, untrained=False)
-        if stored and args.weights is None:
-            _note(
+        if args.weights and not stored:
+            note("this graph takes all its weights as inputs, so it holds none from --weights")
+        elif stored and args.weights is None:
+            note(
                 f"the frozen weights are untrained, drawn from seed {args.seed}; --weights loads trained ones"
             )
     if args.target == "cpu" and (sizes := blocked_sizes(net)):
         sides = dict(zip("HW", metadata.preprocessing.size, strict=True)) if metadata.preprocessing else {}
         options = " ".join(f"--set {name}={sides.get(name, '...')}" for name in sizes)
-        _note(f"faster convolutions need a fixed {' and '.join(sizes)}: add {options}")
+        note(f"faster convolutions need a fixed {' and '.join(sizes)}: add {options}")
     export(net, graph, weights, args.output, metadata)
     say_written(args.output)
     return 0
@@ -98,7 +99,3 @@ def _graph(net: CheckedNet, args: argparse.Namespace) -> Graph:
     if args.step:
         return pipeline.step_graph(net, optimizer_from(args), frozen_from(net, args), args.target, args.batch)
     return pipeline.inference_graph(net, args.target, args.batch)
-
-
-def _note(text: str) -> None:
-    print("note:", text, file=sys.stderr)

@@ -1,4 +1,4 @@
-"""The `-o` option of the commands that write one file."""
+"""The `-o` option of the commands that write one file, and what commands say on standard error."""
 
 import argparse
 import os
@@ -29,6 +29,10 @@ def spare_inputs(output: str, suffix: str, *inputs: str | None) -> None:
     for path in inputs:
         if path and os.path.exists(path) and os.path.exists(output) and os.path.samefile(path, output):
             raise UsageError(f"-o {output} would overwrite an input")
+
+
+def note(text: str) -> None:
+    print("note:", printable(text), file=sys.stderr)
 
 
 def say_written(output: str, what: str = "") -> None:

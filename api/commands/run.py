@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any
 from netc.cli import UsageError
 from netc.commands.model_options import add_model_options, model_from
 from netc.commands.numbers import count
-from netc.commands.output_options import add_output, say_written, spare_inputs
+from netc.commands.output_options import add_output, note, say_written, spare_inputs
 from netc.spec.dims import show
 from netc.spec.errors import NetcError
 from netc.spec.render import printable
@@ -52,12 +52,16 @@ def run(args: argparse.Namespace) -> int:
     inputs = _gather(given, list(model.signature.types))
     photos = [files for files in inputs.values() if isinstance(files, list)]
     outputs = predict_photos(model, inputs) if len(photos) == len(inputs) else predict(model, inputs)
+    if photos and model.metadata.preprocessing is None:
+        note(f"{args.model} does not say how to prepare photos; they went in as 0..1, not normalised")
     if args.output:
         write_npz(args.output, outputs)
         say_written(args.output, ", ".join(f"{name} {show(array.shape)}" for name, array in outputs.items()))
 
     as_json = args.format == "json"
-    ranked = photos or args.top or not (as_json or args.output)
+    # Arrays often go to nets whose outputs are no classes, so for them it takes a sign that they are.
+    classifies = model.metadata.labels or model.metadata.objective
+    ranked = photos or args.top or (classifies and not (as_json or args.output))
     rows = top_classes(model, outputs, args.top or 5) if ranked else None
     if rows is None and args.top:
         output = model.first_output

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import argparse
-import sys
 from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 from netc.cli import UsageError
 from netc.commands.numbers import whole
+from netc.commands.output_options import note
 from netc.spec.net import CheckedNet
 
 if TYPE_CHECKING:
@@ -59,7 +59,7 @@ def weights_from(
 
 
 def say_untrained(reason: str) -> None:
-    print(f"note: the model is untrained: {reason}", file=sys.stderr)
+    note(f"the model is untrained: {reason}")
 
 
 def add_freezing(parser: argparse.ArgumentParser) -> None:

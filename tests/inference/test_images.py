@@ -93,7 +93,7 @@ def test_the_quick_way_to_read_a_large_jpeg_does_not_shift_it(tmp_path, orientat
     assert np.abs(found - expected).mean() < 1
 
 
-@pytest.mark.parametrize("format", ["jpg", "png", "gif", "bmp", "tiff", "webp"])
+@pytest.mark.parametrize("format", ["jpg", "png", "gif", "bmp", "tiff", "webp", "avif"])
 @pytest.mark.parametrize("kept", [0, 0.02, 0.6])
 def test_a_truncated_image_is_refused_by_name(tmp_path, format, kept):
     path = tmp_path / f"cut.{format}"
