@@ -34,6 +34,6 @@ def run(args: argparse.Namespace) -> int:
         print(reference_page() if markdown else "\n\n\n".join(entry.text() for entry in known.values()))
     else:
         rows = [(entry.code, entry.severity, entry.title) for entry in known.values()]
-        table = Table(("code", "severity", "meaning"), rows, left=3)
+        table = Table(("code", "severity", "meaning"), rows)
         print(table.markdown() if markdown else table.text())
     return 0

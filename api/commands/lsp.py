@@ -5,6 +5,7 @@ example, in Neovim's init.lua:
 """
 
 import argparse
+import gc
 from importlib.util import find_spec
 
 from netc.spec.errors import NetcError
@@ -19,5 +20,7 @@ def run(args: argparse.Namespace) -> int:
         raise NetcError("the language server needs pygls", 'install it: pip install "pygls>=2.0"')
     from netc.editor.server import server
 
+    # The protocol's many classes never die, and each full collection among them would delay an answer.
+    gc.freeze()
     server.start_io()
     return 0

@@ -89,7 +89,7 @@ class Context:
             return Callee(signature(definition), settings, definition_documentation(definition))
         if name in LAYERS:
             return Callee(
-                LAYERS[name].signature(), list(LAYERS[name].model_fields), layer_documentation(name)
+                LAYERS[name].signature(), list(LAYERS[name].setting_names()), layer_documentation(name)
             )
         return None
 

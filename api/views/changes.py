@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from typing import Literal
 
 from netc.spec.net import CheckedNet, Step
-from netc.views.steps import call_text, types_text, with_weights
+from netc.views.steps import call_text, local_name, types_text, with_weights
 
 # "inside" is a block whose own call and shapes are as before.
-Kind = Literal["added", "removed", "reshaped", "changed", "rewired", "inside"]
+Kind = Literal["added", "removed", "reshaped", "changed", "renamed", "rewired", "inside"]
+_Pair = tuple[Step | None, Step | None]
 
 
 @dataclass
@@ -29,7 +30,7 @@ class Change:
 
 
 class Matcher:
-    """Steps with weights are paired by name, as a checkpoint pairs them; others by their order."""
+    """`changes` holds the net's top-level steps that differ, each with those inside it."""
 
     def __init__(self, old: CheckedNet, new: CheckedNet) -> None:
         self._old, self._new = old, new
@@ -43,7 +44,7 @@ class Matcher:
 
     def _children(self, old: Step, new: Step) -> list[Change]:
         changes = []
-        for a, b in self._aligned(old.children, new.children):
+        for a, b in self._pairs(old, new):
             if a is None or b is None:
                 changes.append(Change("removed" if a else "added", a, b, []))
                 continue
@@ -54,23 +55,29 @@ class Matcher:
                 changes.append(Change(kind, a, b, children))
         return changes
 
-    def _aligned(self, old: Sequence[Step], new: Sequence[Step]) -> Iterator[tuple[Step | None, Step | None]]:
-        old, new = ([step for step in steps if step.kind != "input"] for steps in (old, new))
-        keys = [
-            [step.path if step in self._weighted else (step.kind, step.title) for step in steps]
-            for steps in (old, new)
-        ]
-        if keys[0] == keys[1]:
+    def _pairs(self, old: Step, new: Step) -> Iterator[_Pair]:
+        before, after = ([step for step in parent.children if step.kind != "input"] for parent in (old, new))
+        names = [[local_name(step) for step in steps if step in self._weighted] for steps in (before, after)]
+        # An inserted layer renumbers those after it, so names decide first only while they all stay.
+        return self._aligned(before, after, [_look, self._identity][names[0] == names[1] :])
+
+    def _identity(self, step: Step) -> Hashable:
+        return local_name(step) if step in self._weighted else (step.title,)
+
+    def _aligned(
+        self, old: list[Step], new: list[Step], keys: list[Callable[[Step], Hashable]]
+    ) -> Iterator[_Pair]:
+        """Matches by the first key, and what is left between the matches by the next."""
+        if keys:
+            matcher = SequenceMatcher(None, [*map(keys[0], old)], [*map(keys[0], new)])
+            for tag, a0, a1, b0, b1 in matcher.get_opcodes():
+                a, b = old[a0:a1], new[b0:b1]
+                yield from zip(a, b, strict=True) if tag == "equal" else self._aligned(a, b, keys[1:])
+        elif len(old) == len(new) and self._weighted.isdisjoint([*old, *new]):
             yield from zip(old, new, strict=True)
-            return
-        for tag, a0, a1, b0, b1 in SequenceMatcher(None, keys[0], keys[1]).get_opcodes():
-            if tag == "equal" or (
-                a1 - a0 == b1 - b0 and self._weighted.isdisjoint([*old[a0:a1], *new[b0:b1]])
-            ):
-                yield from zip(old[a0:a1], new[b0:b1], strict=True)
-            else:
-                yield from ((step, None) for step in old[a0:a1])
-                yield from ((None, step) for step in new[b0:b1])
+        else:
+            yield from ((step, None) for step in old)
+            yield from ((None, step) for step in new)
 
     def _kind(self, a: Step, b: Step) -> Kind | None:
         if types_text(a.outputs) != types_text(b.outputs) or weight_types(self._old, a) != weight_types(
@@ -79,10 +86,12 @@ class Matcher:
             return "reshaped"
         if call_text(a) != call_text(b):
             return "changed"
+        if a in self._weighted and local_name(a) != local_name(b):
+            return "renamed"
         if a.children or b.children:
             return None
         before, after = ([value.node.origin for value in step.inputs] for step in (a, b))
-        if len(before) != len(after) or a.weights != b.weights:
+        if len(before) != len(after):
             return "rewired"
         # Reading from a step that was added, or no longer from one that was removed, is no news.
         moved = any(
@@ -94,3 +103,7 @@ class Matcher:
 
 def weight_types(net: CheckedNet, step: Step) -> list[str]:
     return [repr(net.weights[name]) for name in step.weights if name in net.weights]
+
+
+def _look(step: Step) -> Hashable:
+    return call_text(step), types_text(step.outputs)

@@ -9,7 +9,7 @@ from netc.runtime.weight_names import compare
 from netc.spec.net import CheckedNet, Step
 from netc.views.changes import Change, Matcher, weight_types
 from netc.views.costs import Costs
-from netc.views.steps import call_text, fitting_depth, full_name, shortened, types_text
+from netc.views.steps import call_text, fitting_depth, full_name, local_name, shortened, types_text
 from netc.views.text import Table, markdown_code, rounded
 
 _MOST_ROWS = 40
@@ -87,6 +87,8 @@ class Diff:
         ]
         if weights[0] != weights[1] and not parts:
             parts.append(f"weights {weights[0]} -> {weights[1]}")
+        if local_name(a) != local_name(b) and (a.weights or a.children):
+            parts.append(f"was {a.path}")
         if change.kind == "rewired":
             parts.append(f"reads {_reads(a)} -> {_reads(b)}")
         if folded and change.children:
@@ -100,13 +102,15 @@ class Diff:
             (
                 row["change"],
                 row["path"],
-                row["detail"],
                 _signed(row["parameters"], "{:,}".format),
                 _signed(row["macs"], rounded),
+                row["detail"],
             )
             for row in self._rows
         ]
-        return Table(("change", "name", "detail", "parameters", "mult-adds"), rows, left=3)
+        return Table(
+            ("change", "name", "parameters", "mult-adds", "detail"), rows, ("parameters", "mult-adds")
+        )
 
     def _totals(self) -> list[tuple[str, int, int]]:
         old, new = self._old, self._new
@@ -151,7 +155,7 @@ def _growth(old: Counter[Step], new: Counter[Step], change: Change) -> int:
 
 def _reads(step: Step) -> str:
     origins = [value.node.origin for value in step.inputs]
-    return ", ".join([full_name(origin) for origin in origins if origin] + step.weights[:1])
+    return ", ".join([full_name(origin) for origin in origins if origin])
 
 
 def _signed(number: int, spell: Callable[[int], str]) -> str:

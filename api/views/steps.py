@@ -51,8 +51,8 @@ def call_text(step: Step) -> str:
 def _call(title: str, settings: object, depth: int) -> str:
     shown = []
     if isinstance(settings, Layer):
-        for name, field in type(settings).model_fields.items():
-            value = getattr(settings, name)
+        for name in settings.setting_names():
+            value, field = getattr(settings, name), type(settings).model_fields[name]
             if field.is_required():
                 shown.append(spelled(value, depth))
             elif settings.given(name) and value != field.default:

@@ -9,7 +9,7 @@ from netc.runtime.resources import show_bytes
 from netc.spec.net import CheckedNet, Step
 from netc.views.costs import Costs
 from netc.views.receptive_fields import receptive_fields
-from netc.views.steps import call_text, fitting_depth, local_name, shortened, types_text
+from netc.views.steps import call_text, fitting_depth, local_name, shortened, types_text, with_weights
 from netc.views.text import Table, rounded
 
 _MOST_ROWS = 60
@@ -23,6 +23,7 @@ class Summary:
         self._net = net
         self._depth = depth
         self._costs = Costs(net)
+        self._weighted = with_weights(net.root)
         self._needed = set(self._costs.steps)
 
     @property
@@ -95,14 +96,14 @@ class Summary:
         net = self._net
         depth = self._depth or fitting_depth(net.root, _MOST_ROWS, self._inside)
         inputs = [(name, "input", repr(value), "", "", "", "") for name, value in net.inputs.items()]
-        table = Table(_HEADER, [*inputs, *self._rows(net.root, depth, "")], left=3)
+        table = Table(_HEADER, [*inputs, *self._rows(net.root, depth, "")], _HEADER[3:])
         return table.without_empty_columns()
 
     def _rows(self, parent: Step, depth: int, indent: str) -> Iterator[tuple[str, ...]]:
         costs = self._costs
         for step in self._inside(parent) if depth else ():
             parameters, macs, memory = costs.parameters[step], costs.macs[step], costs.memory[step]
-            shared = not parameters and any(inner.weights for inner in step.walk())
+            shared = not parameters and step in self._weighted
             field = self._field(step) or ""
             yield (
                 indent + (local_name(step) or step.title),

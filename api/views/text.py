@@ -28,16 +28,19 @@ def markdown_code(text: str) -> str:
 
 
 class Table(NamedTuple):
-    """The first `left` columns hold text, and the rest numbers."""
+    """`numeric` names the columns that hold numbers rather than text from a spec."""
 
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
-    left: int
+    numeric: Sequence[str] = ()
+
+    def _is_text(self, column: int) -> bool:
+        return self.header[column] not in self.numeric
 
     def without_empty_columns(self) -> "Table":
-        kept = [at for at in range(len(self.header)) if at < self.left or any(row[at] for row in self.rows)]
+        kept = [at for at in range(len(self.header)) if any(row[at] for row in self.rows)]
         header, *rows = [[row[at] for at in kept] for row in (self.header, *self.rows)]
-        return Table(header, rows, self.left)
+        return Table(header, rows, self.numeric)
 
     def text(self, color: bool = False) -> str:
         """Never wrapped or cut, so that a pipe gets every figure."""
@@ -46,7 +49,7 @@ class Table(NamedTuple):
         widths = [max(len(cell) for cell in column if len(cell) <= 60) for column in zip(*rows, strict=True)]
         header, *lines = [
             "  ".join(
-                cell.ljust(width) if at < self.left else cell.rjust(width)
+                cell.ljust(width) if self._is_text(at) else cell.rjust(width)
                 for at, (cell, width) in enumerate(zip(row, widths, strict=True))
             ).rstrip()
             for row in rows
@@ -55,16 +58,16 @@ class Table(NamedTuple):
 
     def markdown(self) -> str:
         def cell(at: int, text: str) -> str:
-            return markdown_code(text).replace("|", "\\|") if at < self.left else text
+            return markdown_code(text).replace("|", "\\|") if self._is_text(at) else text
 
-        rule = ["---" if at < self.left else "--:" for at in range(len(self.header))]
+        rule = ["---" if self._is_text(at) else "--:" for at in range(len(self.header))]
         rows = [[cell(at, text) for at, text in enumerate(row)] for row in self.rows]
         return "\n".join(f"| {' | '.join(row)} |" for row in (self.header, rule, *rows))
 
     def html(self) -> str:
         def row(cells: Sequence[str], tag: str) -> str:
             return "".join(
-                f'<{tag} style="white-space:pre;text-align:{"left" if at < self.left else "right"}">'
+                f'<{tag} style="white-space:pre;text-align:{"left" if self._is_text(at) else "right"}">'
                 f"{html.escape(printable(text))}</{tag}>"
                 for at, text in enumerate(cells)
             )

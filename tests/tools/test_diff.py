@@ -44,7 +44,8 @@ def test_a_net_equals_itself(cli):
             [("reshaped", "dense1"), ("reshaped", "relu1"), ("reshaped", "dense2")],
         ),
         ("dense(8) -> relu -> dense(5)", [("reshaped", "output y"), ("reshaped", "dense2")]),
-        ("dense(8) -> relu -> fc: dense(4)", [("removed", "dense2"), ("added", "fc")]),
+        ("dense(8) -> relu -> fc: dense(4)", [("renamed", "fc")]),
+        ("dense(8) -> relu -> dense(8) -> dense(4)", [("added", "dense2"), ("renamed", "dense3")]),
     ],
 )
 def test_changes_and_the_verdict_on_checkpoints(cli, diff, new, expected):
@@ -77,4 +78,4 @@ def test_markdown_keeps_names_as_text(cli, write):
         "diff", old, write("b.net", block + net('output y = x -> b("|<img>")')), "--format", "markdown"
     ).out
     assert out.startswith("### `` @team`<b>.net `` \u2192 `b.net`\n")
-    assert '| `changed` | `b1` | `b("a") -> b("\\|<img>")` |  |  |' in out
+    assert '| `changed` | `b1` |  |  | `b("a") -> b("\\|<img>")` |' in out
