@@ -9,36 +9,36 @@ from netc.runtime.workers import core_count
 from netc.spec.primitives.leaves import Weight
 
 # Each block has a stream of its own, so the number of threads does not change the result.
-_BLOCK = 2**22
-# Pieces of this size are scaled while they are still in the processor's cache.
-_PIECE = 2**15
+BLOCK = 2**22
+# Runs of this length are scaled while they are still in the processor's cache.
+_CACHED = 2**15
 
 
-def draw(weight: Weight, seed: int) -> np.ndarray:
+def draw(weight: Weight, seed: int, start: int, stop: int) -> np.ndarray:
+    """These values of the flattened weight. `start` is a multiple of BLOCK."""
     kind, scale = weight.init
     if kind == "constant":
-        return np.full(weight.shape, scale, np.float32) if scale else np.zeros(weight.shape, np.float32)
-    array = np.empty(weight.shape, np.float32)
-    flat = array.reshape(-1)
+        return np.full(stop - start, scale, np.float32) if scale else np.zeros(stop - start, np.float32)
+    values = np.empty(stop - start, np.float32)
 
-    def fill(start: int) -> None:
-        digest = hashlib.sha256(f"{seed} {weight.name} {start}".encode()).digest()
+    def fill(first: int) -> None:
+        digest = hashlib.sha256(f"{seed} {weight.name} {start + first}".encode()).digest()
         bits = np.random.SFC64(int.from_bytes(digest))
         normal = np.random.Generator(bits).standard_normal
-        block = flat[start : start + _BLOCK]
-        for offset in range(0, block.size, _PIECE):
-            piece = block[offset : offset + _PIECE]
+        block = values[first : first + BLOCK]
+        for offset in range(0, block.size, _CACHED):
+            part = block[offset : offset + _CACHED]
             if kind == "normal":
-                normal(dtype=np.float32, out=piece)
-                piece *= scale
+                normal(dtype=np.float32, out=part)
+                part *= scale
             else:
-                # Two numbers from each 64 bits: about three times as fast as `Generator.uniform`.
-                piece[:] = bits.random_raw((piece.size + 1) // 2).view(np.int32)[: piece.size]
-                piece *= scale / 2**31
+                # Two numbers from each 64 bits, which is faster than `Generator.uniform`.
+                part[:] = bits.random_raw((part.size + 1) // 2).view(np.int32)[: part.size]
+                part *= scale / 2**31
 
-    if flat.size <= _BLOCK:
+    if values.size <= BLOCK:
         fill(0)
     else:
         with ThreadPoolExecutor(min(8, core_count())) as pool:
-            list(pool.map(fill, range(0, flat.size, _BLOCK)))
-    return array
+            list(pool.map(fill, range(0, values.size, BLOCK)))
+    return values

@@ -65,11 +65,16 @@ class WeightFile:
 
     def read(self, name: str) -> np.ndarray:
         """A tensor of one of the FLOAT_TYPES, as float32."""
-        dtype, shape = self.entries[name]
-        stored = np.empty(shape, FLOAT_TYPES[dtype])
+        shape = self.entries[name].shape
+        return self.read_part(name, 0, math.prod(shape)).reshape(shape)
+
+    def read_part(self, name: str, start: int, stop: int) -> np.ndarray:
+        """These values of the flattened tensor."""
+        dtype = self.entries[name].dtype
+        stored = np.empty(stop - start, FLOAT_TYPES[dtype])
         with self._lock:
-            self._file.seek(self._offsets[name])
-            self._file.readinto(stored.reshape(-1).view(np.uint8).data)
+            self._file.seek(self._offsets[name] + start * stored.itemsize)
+            self._file.readinto(stored.view(np.uint8).data)
         if self._current_stamp() != self._stamp:
             raise NetcError(f"{self.path} was changed while it was in use", "load it again")
         if dtype == "BF16":

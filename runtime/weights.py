@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from netc.runtime import hub
-from netc.runtime.initial import draw
+from netc.runtime.initial import BLOCK, draw
 from netc.runtime.metadata import Metadata
 from netc.runtime.resources import need_memory
 from netc.runtime.weight_files import Entry, WeightFile, write_weight_file
@@ -31,11 +32,13 @@ __all__ = [
 
 # A file, a folder that holds one, "hf:OWNER/REPO", or arrays by name.
 Source: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
+# Gives the values from a start to a stop of a flattened tensor.
+_Reader: TypeAlias = Callable[[str, int, int], np.ndarray]
 
 
 class _Checkpoint(NamedTuple):
     entries: Mapping[str, Entry]
-    read: Callable[[str], np.ndarray]
+    read: _Reader
     metadata: Metadata
 
 
@@ -46,7 +49,7 @@ class Weights(Mapping[str, np.ndarray]):
         self,
         net: CheckedNet,
         seed: int,
-        read: Callable[[str], np.ndarray],
+        read: _Reader,
         loaded: Mapping[str, str],
         metadata: Metadata,
     ) -> None:
@@ -66,10 +69,23 @@ class Weights(Mapping[str, np.ndarray]):
         return self.metadata.untrained
 
     def __getitem__(self, name: str) -> np.ndarray:
-        weight = self._net.weight(name)
+        return self._part(name, 0, math.prod(self.shapes[name])).reshape(self.shapes[name])
+
+    def pieces(self, name: str) -> Iterator[np.ndarray]:
+        """The flattened weight, a few megabytes at a time. The next piece is made while one is in use."""
+        size = math.prod(self.shapes[name])
+        piece = self._part(name, 0, min(size, BLOCK))
+        with ThreadPoolExecutor(1) as ahead:
+            for start in range(BLOCK, size, BLOCK):
+                following = ahead.submit(self._part, name, start, min(size, start + BLOCK))
+                yield piece
+                piece = following.result()
+        yield piece
+
+    def _part(self, name: str, start: int, stop: int) -> np.ndarray:
         if name in self._loaded:
-            return self._read(self._loaded[name]).reshape(weight.shape)
-        return draw(weight, self._seed)
+            return self._read(self._loaded[name], start, stop)
+        return draw(self._net.weight(name), self._seed, start, stop)
 
     def __contains__(self, name: object) -> bool:
         return name in self.shapes
@@ -148,7 +164,7 @@ def weight_bytes(net: CheckedNet, names: Iterable[str]) -> int:
 def _open(source: Source) -> _Checkpoint:
     if isinstance(source, Weights):
         entries = {name: Entry("F32", shape) for name, shape in source.shapes.items()}
-        return _Checkpoint(entries, source.__getitem__, source.metadata)
+        return _Checkpoint(entries, source._part, source.metadata)
     if isinstance(source, Mapping):
         return _from_arrays(source)
     if not isinstance(source, str | os.PathLike):
@@ -170,8 +186,8 @@ def _open(source: Source) -> _Checkpoint:
     config = path.with_name(hub.CONFIG)
     # A config describes the `model.safetensors` beside it, and not every file that shares its folder.
     if "netc.format" not in file.metadata and (on_hub or path.name == hub.WEIGHTS) and config.is_file():
-        return _Checkpoint(file.entries, file.read, hub.read_config(config))
-    return _Checkpoint(file.entries, file.read, Metadata.decode(file.metadata, path))
+        return _Checkpoint(file.entries, file.read_part, hub.read_config(config))
+    return _Checkpoint(file.entries, file.read_part, Metadata.decode(file.metadata, path))
 
 
 def _from_arrays(source: Mapping[str, Any]) -> _Checkpoint:
@@ -185,4 +201,4 @@ def _from_arrays(source: Mapping[str, Any]) -> _Checkpoint:
                 f"the weight {name} is not an array of numbers", "from PyTorch, use .detach().float().cpu()"
             ) from error
     entries = {name: Entry("F32", array.shape) for name, array in arrays.items()}
-    return _Checkpoint(entries, lambda name: arrays[name].copy(), Metadata())
+    return _Checkpoint(entries, lambda name, start, stop: arrays[name].ravel()[start:stop].copy(), Metadata())

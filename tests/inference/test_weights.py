@@ -230,6 +230,16 @@ def test_class_names_come_from_the_config_beside_the_weights(tmp_path, config, f
     assert load_weights(net, tmp_path / "mine.safetensors").metadata.labels is None
 
 
+def test_the_pieces_of_a_large_weight_make_the_whole(tmp_path):
+    net = netc.parse("net n { input x: [N, 2901] output y = x -> w: dense(2901, bias = false) }").checked
+    drawn = load_weights(net, None)
+    halves = {"w.weight": drawn["w.weight"].astype(np.float16)}
+    save_file(halves, tmp_path / "w.safetensors")
+    for weights, whole in (drawn, drawn), (load_weights(net, tmp_path / "w.safetensors"), halves):
+        pieces = list(weights.pieces("w.weight"))
+        assert len(pieces) > 2 and np.array_equal(np.concatenate(pieces), whole["w.weight"].ravel())
+
+
 def test_saving_holds_one_tensor_at_a_time(tmp_path):
     net = netc.parse("net n { input x: [N, 500] output y = x -> for i in range(12) { dense(500) } }").checked
     tracemalloc.start()
