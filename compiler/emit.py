@@ -36,7 +36,7 @@ def _declaration(name: str, value: Value) -> ValueInfoProto:
 
 
 class _Emitter:
-    """The Writer that primitives spell themselves to. Its own names hold a slash, which no name in a spec can."""
+    """The Writer that primitives spell themselves to. Its own names hold a slash, as none in a spec can."""
 
     def __init__(self, graph: Graph) -> None:
         self.nodes: list[NodeProto] = []

@@ -13,6 +13,7 @@ from onnx import GraphProto, ModelProto, TensorProto, helper, numpy_helper
 
 from netc.compiler.constants import Calculator
 from netc.compiler.emit import ELEMENT_TYPES, emit
+from netc.spec import dims
 from netc.spec.files import atomic
 from netc.spec.graph import Graph, Value
 
@@ -60,26 +61,28 @@ def _field(number: int, length: int) -> bytes:
     return bytes([number << 3 | 2, *[digit | 128 for digit in digits[:-1]], digits[-1]])
 
 
+def _shape(value: Value) -> list[int]:
+    return [dims.fixed(size, "a stored tensor's shape") for size in value.shape]
+
+
 def _byte_count(value: Value) -> int:
-    return math.prod(value.shape) * np.dtype(value.dtype).itemsize  # type: ignore[arg-type]
+    return math.prod(_shape(value)) * np.dtype(value.dtype).itemsize
 
 
 def _header(name: str, value: Value) -> TensorProto:
-    return TensorProto(name=name, dims=value.shape, data_type=ELEMENT_TYPES[value.dtype])  # type: ignore[arg-type]
+    return TensorProto(name=name, dims=_shape(value), data_type=ELEMENT_TYPES[value.dtype])
 
 
 def _tensor_start(name: str, value: Value) -> bytes:
     """All of an initializer that comes before its raw data."""
-    header = _header(name, value).SerializeToString() + _field(
-        TensorProto.RAW_DATA_FIELD_NUMBER, _byte_count(value)
-    )
+    header: bytes = _header(name, value).SerializeToString()
+    header += _field(TensorProto.RAW_DATA_FIELD_NUMBER, _byte_count(value))
     return _field(GraphProto.INITIALIZER_FIELD_NUMBER, len(header) + _byte_count(value)) + header
 
 
 def _graph_bytes(proto: GraphProto, stored: Mapping[str, Value]) -> int:
-    return proto.ByteSize() + sum(
-        len(_tensor_start(name, value)) + _byte_count(value) for name, value in stored.items()
-    )
+    tensors = [len(_tensor_start(name, value)) + _byte_count(value) for name, value in stored.items()]
+    return sum(tensors, int(proto.ByteSize()))
 
 
 def _write_array(file: BinaryIO, array: np.ndarray) -> memoryview:

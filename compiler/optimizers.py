@@ -80,8 +80,8 @@ class Optimizer:
             new["sum"] = state["sum"] * _BETAS[0] + g
             new["squares"] = state["squares"] * _BETAS[1] + g * g
             to_mean, to_square = (_to_average(beta, step) for beta in _BETAS)
-            scale = unary("Sqrt", to_square)
-            change = new["sum"] / (unary("Sqrt", new["squares"]) + _EPSILON / scale) * (lr * to_mean / scale)
+            root = unary("Sqrt", to_square)
+            change = new["sum"] / (unary("Sqrt", new["squares"]) + _EPSILON / root) * (lr * to_mean / root)
         weight = weight - change
         if self.ema is not None:
             new["ema"] = state["ema"] + (weight - state["ema"]) * (1 - self.ema)

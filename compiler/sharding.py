@@ -92,7 +92,7 @@ def shard(graph: Graph, net: CheckedNet) -> Shard:
     assert batch is not None
     share = Input(SHARE, "float32", ())()
     inputs = {SHARE: share, FIRST_EXAMPLE: net.first_example}
-    counts = {}
+    counts: dict[str, Value] = {}
 
     def rule(node: Node, new: list[Value]) -> Results:
         # Each sum over the shard becomes an estimate of the sum over the batch.

@@ -38,7 +38,7 @@ def forward(net: CheckedNet, frozen: Collection[str]) -> Graph:
 
 
 def backward(net: CheckedNet, graph: Graph, frozen: Collection[str], wrt: Sequence[str] = ()) -> Graph:
-    """Adds `grad.NAME` to a `forward` graph, for each trainable weight and `wrt` input that the loss depends on."""
+    """Adds `grad.NAME` to a `forward` graph, for each trainable weight and `wrt` input that it reads."""
     if sharding.FIRST_EXAMPLE not in graph.inputs:
         graph = rewrite(graph, None, {net.first_example: scalar(0, "int64")})
     graph = differentiable(fold_into_weights(resolve(graph, True, with_statistics(net, frozen))))

@@ -68,8 +68,7 @@ class ConvTranspose(Primitive):
 
     def spells(self, node: Node) -> bool:
         # CUDA has no kernel for uneven pads.
-        even = all(before == after for before, after in self.window.pads)
-        return even and all(isinstance(extra, int) for extra in self._output_padding(node.inputs[0]))
+        return self.window.even and all(isinstance(n, int) for n in self._output_padding(node.inputs[0]))
 
     def spell(self, writer: Writer, node: Node, *inputs: str) -> str:
         return writer.op(

@@ -81,7 +81,8 @@ class Unary(Elementwise):
 class Binary(Elementwise):
     name: str
 
-    def types(self, a: Value, b: Value) -> Sequence[Type]:
+    def types(self, *inputs: Value) -> Sequence[Type]:
+        a, b = inputs
         return [("bool" if self.name in _COMPARISONS else a.dtype, broadcast_shape(a.shape, b.shape))]
 
     def gradient(self, node: Node, g: Value) -> Gradients:
@@ -128,8 +129,8 @@ class LeakyRelu(Elementwise):
 class Cast(Elementwise):
     dtype: DType
 
-    def types(self, x: Value) -> Sequence[Type]:
-        return [(self.dtype, x.shape)]
+    def types(self, *inputs: Value) -> Sequence[Type]:
+        return [(self.dtype, inputs[0].shape)]
 
     def spell(self, writer: Writer, node: Node, *inputs: str) -> str:
         return writer.op("Cast", *inputs, to=writer.element_type(self.dtype))
@@ -150,7 +151,7 @@ class ByMode(Primitive):
 
 
 def _tensors(*operands: Operand) -> list[Value]:
-    dtype = next((operand.dtype for operand in operands if isinstance(operand, Value)), "float32")
+    dtype: DType = next((operand.dtype for operand in operands if isinstance(operand, Value)), "float32")
     return [operand if isinstance(operand, Value) else scalar(operand, dtype) for operand in operands]
 
 

@@ -109,7 +109,7 @@ class BatchNormGradient(Primitive):
 
 @primitive
 class Standardize(Primitive):
-    """Zero mean and unit variance along the last axis; then a weight and a bias, unless x is [N, groups, L]."""
+    """Zero mean and unit variance along the last axis. Takes a weight and bias unless x is [N, groups, L]."""
 
     eps: float
 

@@ -10,9 +10,9 @@ from netc.spec.primitives.convolution import ConvTranspose
 from netc.spec.primitives.elementwise import binary, cast, unary
 from netc.spec.primitives.indexing import ScatterAdd
 from netc.spec.primitives.leaves import Iota, scalar, vector
-from netc.spec.primitives.movement import along, broadcast, reshape, swap_axes, zeros
+from netc.spec.primitives.movement import along, broadcast, pad, reshape, swap_axes, zeros
 from netc.spec.primitives.products import linear
-from netc.spec.primitives.windows import Window
+from netc.spec.primitives.windows import Window, spatial
 
 
 @primitive
@@ -65,8 +65,15 @@ class AvgPool(Pool):
     def gradient(self, node: Node, g: Value) -> Gradients:
         return [AvgPoolGradient(self.window, node.inputs[0].shape[2:])(g)]
 
+    def spells(self, node: Node) -> bool:
+        # Older ONNX Runtimes count uneven padding wrongly.
+        return self.window.even
+
     def spell(self, writer: Writer, node: Node, *inputs: str) -> str:
         return writer.op("AveragePool", *inputs, **self.window.attributes(), count_include_pad=1)
+
+    def expand(self, x: Value) -> Value:
+        return AvgPool(self.window.unpadded())(pad(x, spatial(self.window.pads)))
 
 
 @primitive

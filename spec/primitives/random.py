@@ -66,6 +66,6 @@ class Uniform(Primitive):
 
 
 def to_normal(coarse: Value, fine: Value, angle: Value) -> Value:
-    """Box and Muller's transform. The second uniform refines the first, so that the tails are not cut short."""
+    """Box and Muller's transform. The second uniform refines the first, so that the tails are not cut."""
     u = unary("Abs", coarse + (fine - 0.5) / _BASE - 1e-7) + 1e-12
     return unary("Sqrt", unary("Abs", unary("Log", u)) * 2) * unary("Cos", angle * (2 * math.pi))

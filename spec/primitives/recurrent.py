@@ -105,15 +105,16 @@ class _Fused(Primitive):
         layer = self.layer
         states, lengths = inputs[4 : 4 + layer.state_count], inputs[4 + layer.state_count :]
         narrowed = writer.op("Cast", *lengths, to=writer.element_type("int32")) if lengths else ""
-        attributes: dict[str, Any] = {
+        attributes: dict[Kind, dict[str, Any]] = {
             "RNN": {"activations": [layer.activation]},
             "GRU": {"linear_before_reset": 1},
-        }.get(layer.kind, {})  # type: ignore[assignment]
+            "LSTM": {},
+        }
         return writer.ops(
             layer.kind,
             [*inputs[:4], narrowed, *states],
             len(node.outputs),
             hidden_size=node.output.shape[-1],
             direction="reverse" if layer.reverse else "forward",
-            **attributes,
+            **attributes[layer.kind],
         )

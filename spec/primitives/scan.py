@@ -103,7 +103,7 @@ def scan(
     reverse: bool = False,
     unroll: bool = False,
 ) -> tuple[Sequence[Value], Sequence[Value]]:
-    """Runs the cell along the sequences. Gives the last states, and the outputs stacked in the items' order."""
+    """Runs the cell along the sequences. Gives the last states, and the outputs in the items' order."""
     states = [placeholder(state) for state in initial]
     items = [placeholder(sequence, sequence.shape[1:]) for sequence in sequences]
     new_states, outputs = cell(states, items)
@@ -125,7 +125,7 @@ def close(
     reverse: bool,
     unroll: bool,
 ) -> tuple[Sequence[Value], Sequence[Value]]:
-    """As `scan`, for a cell already applied to placeholders, which the two dicts map to what they stand for."""
+    """As `scan`, for a cell already applied to placeholders; the dicts say what those stand for."""
     varying = {*initial, *sequences}
     results = [*new_states, *outputs]
     body = []

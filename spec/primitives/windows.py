@@ -1,5 +1,7 @@
 """The geometry that convolutions and pools share."""
 
+from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from netc.spec.dims import Dim, Shape
@@ -18,11 +20,14 @@ class Window(NamedTuple):
         """How many cells the dilated kernel spans."""
         return tuple([(k - 1) * d + 1 for k, d in zip(self.kernel, self.dilation, strict=True)])
 
+    @property
+    def even(self) -> bool:
+        """Whether each axis has the same padding at both ends."""
+        return all(before == after for before, after in self.pads)
+
     def output(self, sizes: Shape) -> Shape:
         axes = zip(sizes, self.pads, self.reach, self.stride, strict=True)
-        return tuple(
-            [(n + before + after - reach) // stride + 1 for n, (before, after), reach, stride in axes]
-        )
+        return tuple([_positions(n, sum(pair) - reach, stride) for n, pair, reach, stride in axes])
 
     def covered(self, outputs: Shape) -> Shape:
         """How many cells of the padded input these outputs read."""
@@ -37,6 +42,12 @@ class Window(NamedTuple):
         return self._replace(pads=((0, 0),) * len(self.kernel))
 
 
-def spatial(pairs: Any) -> dict[int, tuple[Dim, Dim]]:
+# Arithmetic on symbolic sizes is slow, and a deep net repeats the same few windows.
+@lru_cache(4096)
+def _positions(size: Dim, spare: int, stride: int) -> Dim:
+    return (size + spare) // stride + 1
+
+
+def spatial(pairs: Iterable[tuple[Dim, Dim]]) -> dict[int, tuple[Dim, Dim]]:
     """Pairs for the axes after batch and channels, as `crop` and `pad` take them."""
     return dict(enumerate(pairs, 2))
