@@ -32,7 +32,7 @@ def add_provider(parser: argparse.ArgumentParser) -> None:
 
 
 def model_from(name: str, args: argparse.Namespace, with_loss: bool = False) -> OpenModel:
-    """`with_loss` applies to a SPEC that has a loss."""
+    """`with_loss` applies to a SPEC that has a loss, and all the weights for it."""
     from netc.runtime.model import is_onnx, open_net, open_onnx
 
     if is_onnx(name):
@@ -44,8 +44,10 @@ def model_from(name: str, args: argparse.Namespace, with_loss: bool = False) -> 
             say_untrained(f"{name} was compiled with initial weights")
     else:
         net = load_net(name, args)
-        with_loss = with_loss and net.loss is not None
-        weights = weights_from(net, args, None if with_loss else net.inference_weights)
+        weights = weights_from(net, args, net.inference_weights)
+        # A checkpoint may lack auxiliary heads, and a loss through drawn ones would mean nothing.
+        lacks_heads = args.weights and not set(weights.drawn) <= set(net.inference_weights)
+        with_loss = with_loss and net.loss is not None and not lacks_heads
         model = open_net(net, weights, args.provider, args.threads, with_loss=with_loss)
     if args.labels:
         model.metadata = model.metadata.with_labels(args.labels, model.outputs[model.first_output])
