@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, get_args
 
+from netc.spec import limits
 from netc.spec.errors import NetcError
 from netc.spec.source import Span
 
@@ -51,6 +52,8 @@ WarningCode = Literal[
     "untrained-weights",
     "mixes-examples",
     "unshared-weights",
+    "input-width",
+    "channels-last",
 ]
 Code = ErrorCode | WarningCode
 WARNING_CODES: tuple[str, ...] = get_args(WarningCode)
@@ -119,10 +122,22 @@ class Problem(Exception):
         self.about = about
         self.setting = setting
         self.span = span
+        # Independent faults that were found in the same look.
+        self.others: Sequence[Problem] = ()
+
+    def at(self, span: Span) -> Diagnostic:
+        """As a diagnostic, at `span` unless it knows its place."""
+        return Diagnostic(self.code, self.message, self.span or span, self.help)
 
 
 def past_limit(what: str, limit: int, span: Span | None = None) -> Problem:
     return Problem("limit", f"{what} is past the limit of {limit:,}", span=span)
+
+
+def too_many_errors() -> Problem:
+    return Problem(
+        "limit", f"the check stops here: the number of errors is past the limit of {limits.ERRORS}"
+    )
 
 
 def ordered(diagnostics: Sequence[Diagnostic]) -> list[Diagnostic]:

@@ -6,15 +6,22 @@ Arithmetic keeps one normal form, so `==` answers "provably equal".
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
-from functools import cached_property
+from collections.abc import Callable, Iterable, Mapping
+from contextvars import ContextVar
+from functools import cached_property, lru_cache
 from typing import NamedTuple, TypeAlias
 
 from netc.spec import limits
 from netc.spec.diagnostics import Problem, past_limit
+from netc.spec.source import Span
 
 # A product of this many sizes above 1 is past the limit on integers.
 _HIGHEST_POWER = 63
+# The layers of a net repeat the same few sums and divisions.
+_remembered = lru_cache(maxsize=1024, typed=True)
+
+# While a spec is checked, this counts the arithmetic against the limit on evaluation steps.
+meter: ContextVar[Callable[[int], None] | None] = ContextVar("meter", default=None)
 
 
 class Atom(NamedTuple):
@@ -39,6 +46,7 @@ class Symbolic:
             raise past_limit("the number of terms in a symbolic size", limits.SIZE_TERMS)
         if any(abs(f) >= limits.INTEGER or len(p) > _HIGHEST_POWER for p, f in terms.items()):
             raise past_limit("this size", limits.INTEGER - 1)
+        _spend(2 + sum(1 + len(atom.text) // 32 for product in terms for atom in product))
 
     @cached_property
     def text(self) -> str:
@@ -66,18 +74,12 @@ class Symbolic:
     def __add__(self, other: Dim) -> Dim:
         if not isinstance(other, int | Symbolic):
             return NotImplemented
-        return _collect([*self.terms.items(), *_terms(other).items()])
+        return _sum(self, other) if other != 0 else self
 
     def __mul__(self, other: Dim) -> Dim:
         if not isinstance(other, int | Symbolic):
             return NotImplemented
-        if len(self.terms) * len(_terms(other)) > 16 * limits.SIZE_TERMS:
-            raise past_limit("the number of terms in a symbolic size", limits.SIZE_TERMS)
-        return _collect(
-            (tuple(sorted(p + q, key=lambda atom: atom.text)), a * b)
-            for p, a in self.terms.items()
-            for q, b in _terms(other).items()
-        )
+        return _product(self, other) if other != 1 else self
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -156,12 +158,20 @@ def fixed(size: Dim, decides: str) -> int:
     """The size as an int, where it must be known at compile time."""
     if isinstance(size, int):
         return size
-    name = min(size.names)
-    raise Problem(
-        "symbolic-size",
-        f"the symbolic size {size} cannot decide {decides}",
-        f"write a number for {name} in the net's input, or pass `--set {name}=...`",
-    )
+    raise not_fixed(size, decides)
+
+
+def not_fixed(size: Symbolic, decides: str, span: Span | None = None) -> Problem:
+    unknown = sorted(size.names)[:4]
+    options = " ".join(f"--set {name}=..." for name in unknown)
+    help = f"give {' and '.join(unknown)} a number in the net's input, or pass `{options}`"
+    return Problem("symbolic-size", f"the symbolic size {size} cannot decide {decides}", help, span=span)
+
+
+def period(size: Dim) -> int:
+    """A number whose multiples, put in for the names, leave no remainder in any division."""
+    atoms = [atom for product in _terms(size) for atom in product]
+    return math.lcm(*[d * period(n) for _, n, d in atoms if n is not None and isinstance(d, int)])
 
 
 def show(shape: Iterable[object]) -> str:
@@ -172,14 +182,39 @@ def _terms(size: Dim) -> dict[Product, int]:
     return size.terms if isinstance(size, Symbolic) else {(): size} if size else {}
 
 
+def _spend(steps: int) -> None:
+    if spend := meter.get():
+        spend(steps)
+
+
+@_remembered
+def _sum(a: Dim, b: Dim) -> Dim:
+    return _collect([*_terms(a).items(), *_terms(b).items()])
+
+
+@_remembered
+def _product(a: Dim, b: Dim) -> Dim:
+    if len(_terms(a)) * len(_terms(b)) > 16 * limits.SIZE_TERMS:
+        raise past_limit("the number of terms in a symbolic size", limits.SIZE_TERMS)
+    return _collect(
+        (tuple(sorted(p + q, key=lambda atom: atom.text)), m * n)
+        for p, m in _terms(a).items()
+        for q, n in _terms(b).items()
+    )
+
+
 def _collect(terms: Iterable[tuple[Product, int]]) -> Dim:
     total: dict[Product, int] = {}
+    work = 0
     for atoms, factor in terms:
         total[atoms] = total.get(atoms, 0) + factor
+        work += 2 + len(atoms)
+    _spend(work // 4)
     total = {atoms: factor for atoms, factor in total.items() if factor}
     return Symbolic(total) if any(total) else total.get((), 0)
 
 
+@_remembered
 def _floor(numerator: Dim, divisor: Dim) -> Dim:
     if isinstance(divisor, Symbolic):
         quotient = _exact_quotient(numerator, divisor)

@@ -1,6 +1,7 @@
 """Where netc keeps its own files."""
 
 import os
+from functools import cache
 from pathlib import Path
 
 from netc import zoo
@@ -11,5 +12,6 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "netc"
 
 
+@cache
 def zoo_folder() -> Path:
     return Path(zoo.__file__).parent

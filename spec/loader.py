@@ -1,6 +1,5 @@
 """From a SPEC, a file or text to checked nets."""
 
-import json
 import os
 import re
 from collections.abc import Mapping
@@ -9,12 +8,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 from netc.spec import syntax
-from netc.spec.checker.nets import build_net
+from netc.spec.checker.budget import Budget
+from netc.spec.checker.nets import Request, build_net
 from netc.spec.diagnostics import Diagnostic, SpecError, ordered
 from netc.spec.errors import NetcError
 from netc.spec.folders import zoo_folder
 from netc.spec.modules import ZOO, Library, Module, decode_source, zoo_files
 from netc.spec.net import CheckedNet, Step
+from netc.spec.parser import parse
+from netc.spec.pauses import without_collection
+from netc.spec.source import Source
 from netc.spec.suggest import did_you_mean
 from netc.spec.suppress import unsuppressed
 
@@ -39,6 +42,7 @@ def load_text(text: str, settings: Settings | None = None, name: str | None = No
     return _one_net(Library().add(source, Path.cwd()), name, settings or {})
 
 
+@without_collection()
 def check(module: Module, only: str | None = None, settings: Settings | None = None) -> Findings:
     """Checks one net, or all that are not templates. Among several, each takes the settings that it has."""
     settings = settings or {}
@@ -46,17 +50,19 @@ def check(module: Module, only: str | None = None, settings: Settings | None = N
     clean = not diagnostics
     nets, roots = [], []
     if module.file is not None:
+        budget = Budget()
         for definition in _complete_nets(module, settings) if only is None else [_named_net(module, only)]:
             owner = module.find(definition.name.text)
             assert owner is not None
             rebuild = partial(_one_net, module, definition.name.text)
-            net, root, found = build_net(owner[0], definition, settings, rebuild, strict=only is not None)
+            request = Request(owner[0], definition, settings, rebuild, strict=only is not None, clean=clean)
+            net, root, found = build_net(request, budget)
             diagnostics += found
             roots.append(root)
-            if net is not None and clean:
+            if net is not None:
                 net.warnings = unsuppressed(ordered(found))
                 nets.append(net)
-            if any(diagnostic.code == "limit" for diagnostic in found):
+            if budget.stopped:
                 break
     return Findings(unsuppressed(ordered(diagnostics)), nets, roots)
 
@@ -88,15 +94,23 @@ def zoo_nets() -> dict[str, syntax.Definition]:
 
 def parse_setting(text: str) -> object:
     """The value of `--set NAME=text`. Anything but a number, truth value or list stays text."""
-    spelled = re.sub(
-        r"(?<![\w\"])(true|false|none)(?![\w\"])", lambda m: m[0].lower(), text, flags=re.IGNORECASE
-    )
     try:
-        return json.loads(
-            re.sub(r"(?<![\w.\"])\.(?=\d)", "0.", re.sub(r'(?<![\w"])none(?![\w"])', "null", spelled))
-        )
-    except (ValueError, RecursionError):
+        return _literal(parse(Source("--set", f"const _ = {text}")).definitions[0].value)
+    except (SpecError, ValueError):
         return text.strip()
+
+
+def _literal(expr: syntax.Expr | None) -> object:
+    match expr:
+        case syntax.Constant(_, value):
+            return value
+        case syntax.Unary(_, "-", syntax.Constant(_, int(number) | float(number))):
+            return -number
+        case syntax.Name(_, name) if name.lower() in syntax.KEYWORD_VALUES:
+            return syntax.KEYWORD_VALUES[name.lower()]
+        case syntax.List(_, items):
+            return [_literal(item) for item in items]
+    raise ValueError
 
 
 def _complete_nets(module: Module, settings: Settings) -> list[syntax.Definition]:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import codecs
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from netc.spec import limits, syntax
-from netc.spec.diagnostics import Code, Diagnostic, SpecError, past_limit
+from netc.spec.diagnostics import Code, Diagnostic, Problem, SpecError, past_limit, too_many_errors
 from netc.spec.folders import zoo_folder
-from netc.spec.names import Resolver
-from netc.spec.parser import parse
+from netc.spec.names import Resolver, show_cycle
+from netc.spec.parser import parse, too_many_tokens
 from netc.spec.source import Source, Span
 from netc.spec.suggest import did_you_mean
 
@@ -73,6 +73,12 @@ class Module:
     def find(self, name: str) -> tuple[Module, syntax.Definition] | None:
         return (self, self.definitions[name]) if name in self.definitions else self.imported.get(name)
 
+    def report(self, diagnostic: Diagnostic) -> None:
+        if len(self.diagnostics) < limits.ERRORS:
+            self.diagnostics.append(diagnostic)
+        elif len(self.diagnostics) == limits.ERRORS:
+            self.diagnostics.append(too_many_errors().at(diagnostic.span))
+
     def with_imports(self) -> list[Module]:
         """This module and every one that it needs."""
         modules, seen = [self], {self}
@@ -88,18 +94,21 @@ class Library:
     def __init__(self, overlay: Mapping[Path, str] | None = None) -> None:
         self._overlay = overlay or {}
         self._modules: dict[Path, Module] = {}
+        # What the file being opened and its imports may still hold.
+        self._tokens_left = limits.TOKENS
 
     def open(self, name: str) -> Module:
         """A file by its path, or one of the zoo's as `zoo:resnet`."""
-        module, new = self._read(name, _zoo_path(name) if name.startswith(ZOO) else Path(name))
+        self._tokens_left = limits.TOKENS
+        module, new = self._read(name, _real(_zoo_path(name) if name.startswith(ZOO) else name))
         return self._link(module) if new else module
 
     def add(self, source: Source, folder: Path) -> Module:
         """Text that is in no file. Its imports are looked for in `folder`."""
+        self._tokens_left = limits.TOKENS
         return self._link(self._parse(Module(source, None, folder)))
 
     def _read(self, name: str, path: Path) -> tuple[Module, bool]:
-        path = Path(os.path.realpath(path))
         if path in self._modules:
             return self._modules[path], False
         module = self._modules[path] = Module(Source(name, ""), path, path.parent)
@@ -114,41 +123,49 @@ class Library:
 
     def _parse(self, module: Module) -> Module:
         try:
-            module.file = parse(module.source)
+            module.file = parse(module.source, self._tokens_left)
+            self._tokens_left -= module.file.tokens
         except SpecError as error:
             module.diagnostics += error.diagnostics
+            self._tokens_left -= len(module.source.text)
         return module
 
     def _link(self, root: Module) -> Module:
         """Follows imports depth first, without recursion: a chain of them may be long."""
         opened = {root: iter(root.file.imports if root.file else ())}
-        count = 0
+        files = lines = 0
         while opened:
             module = next(reversed(opened))
             line = next(opened[module], None)
             if line is None:
                 del opened[module]
                 Resolver(module).resolve()
-            elif count == limits.IMPORTED_FILES:
-                problem = past_limit("the number of imported files", limits.IMPORTED_FILES)
-                _refuse(module, Diagnostic("limit", problem.message, line.span))
-            elif place := self._locate(module, line):
-                other, new = self._read(*place)
-                if other in opened:
-                    cycle = " -> ".join(
-                        m.source.name for m in [*list(opened)[list(opened).index(other) :], other]
-                    )
-                    help = "move what both need into a third file"
-                    _refuse(
-                        module,
-                        Diagnostic("import-cycle", f"these imports form a cycle: {cycle}", line.span, help),
-                    )
-                    continue
+                continue
+            lines += 1
+            place = self._locate(module, line)
+            if place is not None:
+                files += place[1] not in self._modules
+            if problem := self._past_limit(files, lines):
+                return _abandon(opened, problem.at(line.span))
+            if place is None:
+                continue
+            other, new = self._read(*place)
+            if other in opened:
+                _refuse(module, _cycle(list(opened), other, line.span))
+            elif other not in module.imports:
                 module.imports.append(other)
+                # Each name that the import brings in counts again.
+                self._tokens_left -= len(other.file.definitions) if other.file else 0
                 if new:
-                    count += 1
                     opened[other] = iter(other.file.imports if other.file else ())
         return root
+
+    def _past_limit(self, files: int, lines: int) -> Problem | None:
+        if files > limits.IMPORTED_FILES:
+            return past_limit("the number of imported files", limits.IMPORTED_FILES)
+        if lines > limits.IMPORT_LINES:
+            return past_limit("the number of `import` lines", limits.IMPORT_LINES)
+        return too_many_tokens() if self._tokens_left < 0 else None
 
     def _locate(self, module: Module, line: syntax.Import) -> tuple[str, Path] | None:
         help: str | None
@@ -158,24 +175,43 @@ class Library:
             help = did_you_mean(path.stem, stems) or f"it has {', '.join(stems)}"
         else:
             name = os.path.normpath(os.path.join(os.path.dirname(module.source.name), line.path))
-            path = module.folder / line.path.replace("\0", "")
+            path = module.folder / line.path
             message, help = f"there is no file {name}", "the path is relative to this file"
         # A link may not lead out of the .net files either.
-        real = Path(os.path.realpath(path))
+        real = _real(path)
         if real.suffix.lower() != ".net":
             message, help = (
                 "only .net files can be imported",
                 'write `import "blocks.net"` or `import "zoo:resnet"`',
             )
         elif os.path.isfile(real) or real in self._overlay:
-            return name, path
+            return name, real
         _refuse(module, Diagnostic("bad-import", message, line.span, help))
         return None
 
 
+def _real(path: str | Path) -> Path:
+    # No file's name holds a NUL, and the system would refuse to look.
+    return Path(os.path.realpath(str(path).replace("\0", "\ufffd")))
+
+
 def _refuse(module: Module, diagnostic: Diagnostic) -> None:
-    module.diagnostics.append(diagnostic)
+    module.report(diagnostic)
     module.complete = False
+
+
+def _abandon(opened: Collection[Module], diagnostic: Diagnostic) -> Module:
+    """Gives up the files that are still being linked, and returns the first."""
+    for module in opened:
+        module.file = None
+        module.diagnostics.append(diagnostic)
+    return next(iter(opened))
+
+
+def _cycle(opened: list[Module], again: Module, span: Span) -> Diagnostic:
+    cycle = show_cycle([module.source.name for module in [*opened[opened.index(again) :], again]])
+    help = "move what both need into a third file"
+    return Diagnostic("import-cycle", f"these imports form a cycle: {cycle}", span, help)
 
 
 def zoo_files() -> list[str]:

@@ -2,25 +2,30 @@
 
 from __future__ import annotations
 
-from collections import ChainMap
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from graphlib import CycleError, TopologicalSorter
+from itertools import chain
 from typing import TYPE_CHECKING
 
-from netc.spec import syntax
+from netc.spec import limits, syntax
+from netc.spec.checker.arguments import unknown_setting
 from netc.spec.checker.functions import FUNCTIONS
 from netc.spec.diagnostics import Code, Diagnostic
+from netc.spec.forms import check_form
+from netc.spec.habits import name_advice
 from netc.spec.layers import LAYERS
+from netc.spec.layers.weighted import Param
 from netc.spec.source import Span
 from netc.spec.suggest import did_you_mean
 
 if TYPE_CHECKING:
     from netc.spec.modules import Module
 
-Names = ChainMap[str, Span]
-ARITHMETIC = ("+", "-", "*", "/", "//", "%", "@", "**")
+# Each name in sight, with the place that binds it.
+Names = dict[str, Span]
 # Looking for a near miss is slow, and past this many errors nobody reads on.
 _MOST_SUGGESTIONS = 30
+_VARYING = "give a size that varies a name with a capital letter, such as `N`, or write `_`"
 
 
 def size_pattern(size: syntax.Expr) -> tuple[syntax.Name, int] | None:
@@ -34,7 +39,7 @@ def size_pattern(size: syntax.Expr) -> tuple[syntax.Name, int] | None:
             pass
         case _:
             return None
-    return (name, factor) if name.text[0].isupper() and factor > 0 else None
+    return (name, factor) if name.text[0].isupper() and name.text != "None" and factor > 0 else None
 
 
 def is_wildcard(size: syntax.Expr) -> bool:
@@ -45,14 +50,24 @@ def is_builtin(name: str) -> bool:
     return name in LAYERS or name in FUNCTIONS or name == "param"
 
 
+def show_cycle(names: list[str]) -> str:
+    return " -> ".join(names if len(names) < 9 else [*names[:4], "...", *names[-3:]])
+
+
 class Resolver:
     """Fills in a module's definitions, references and diagnostics. Its imports are already resolved."""
 
     def __init__(self, module: Module) -> None:
         self.module = module
+        # For each definition, those of this file that it uses, and where.
         self.uses: dict[str, dict[str, Span]] = {}
-        self.later: dict[str, Span] = {}
+        self._settings: dict[str, Collection[str]] = {}
+        # All the rest is about the definition being resolved.
         self.current = ""
+        self.names: Names = {}
+        self.in_body: Names = {}
+        self.labels: set[str] = set()
+        self.reported: set[str] = set()
 
     def resolve(self) -> None:
         module = self.module
@@ -70,7 +85,7 @@ class Resolver:
     def error(
         self, code: Code, message: str, span: Span, help: str | None = None, *labels: tuple[Span, str]
     ) -> None:
-        self.module.diagnostics.append(Diagnostic(code, message, span, help, list(labels)))
+        self.module.report(Diagnostic(code, message, span, help, list(labels)))
         self.module.faulty.add(span)
 
     def duplicate(self, name: syntax.Name, first: Span) -> None:
@@ -85,7 +100,7 @@ class Resolver:
 
     def import_names(self, file: syntax.File) -> None:
         module = self.module
-        for other in dict.fromkeys(module.imports):
+        for other in module.imports:
             module.complete &= other.file is not None
             for name, definition in other.definitions.items():
                 owner, first = module.imported.setdefault(name, (other, definition))
@@ -98,31 +113,41 @@ class Resolver:
 
     def definition(self, definition: syntax.Definition) -> None:
         self.current = definition.name.text
-        self.uses[self.current] = {}
-        self.later = {name.text: name.span for s in reversed(definition.statements) for name in s.names}
-        settings: Names = ChainMap()
+        self.names, self.labels, self.reported = {}, set(), set()
+        self.in_body = {name.text: name.span for s in reversed(definition.statements) for name in s.names}
+        errors = len(self.module.diagnostics)
+        settings: Names = {}
         for name, default in definition.parameters:
-            self.expressions([default], settings)
-            self.bind(name, settings)
-        names = settings.new_child()
-        self.expressions([definition.value], names)
+            self.expression(default)
+            self.bind([name], settings)
+        self.expression(definition.value)
+        bound: Names = {}
         for statement in definition.statements:
-            self.statement(statement, names, definition)
-        if definition.value is None:
-            for kind, code in (("input", "bad-input"), ("output", "missing-output")):
-                if all(statement.kind != kind for statement in definition.statements):
-                    message = f"`{self.current}` has no `{kind}`"
-                    self.error(code, message, definition.name.span, f"add an `{kind}` statement")  # type: ignore[arg-type]
+            self.statement(statement, definition)
+            self.bind(statement.names, bound)
+        kinds = {statement.kind for statement in definition.statements}
+        if definition.value is None and not {"input", "output"} <= kinds:
+            # What went wrong inside may be an attempt at the missing statement.
+            if len(self.module.diagnostics) == errors:
+                self.incomplete(definition, "input" in kinds)
+            self.module.faulty.add(definition.name.span)
 
-    def statement(self, statement: syntax.Statement, names: Names, definition: syntax.Definition) -> None:
+    def incomplete(self, definition: syntax.Definition, has_input: bool) -> None:
+        name, is_net = definition.name, definition.kind == "net"
+        if has_input:
+            help = f"give its result: `output {'y = ...' if is_net else '...'}`"
+            self.error("missing-output", f"`{name.text}` has no `output`", name.span, help)
+        else:
+            help = "declare one: `input x: [N, 8]`" if is_net else "a block takes each tensor with `input x`"
+            self.error("bad-input", f"`{name.text}` has no `input`", name.span, help)
+
+    def statement(self, statement: syntax.Statement, definition: syntax.Definition) -> None:
         span, kind = statement.span, statement.kind
         if definition.kind != "net" and kind in ("target", "loss"):
             self.error("misplaced", f"`{kind}` belongs in a net, not in a block", span, "move it to the net")
         elif definition.kind == "net" and kind == "input" and statement.type is None:
-            example = f"`input {statement.names[0].text}: [N, 3, 224, 224]`"
-            self.error(
-                "bad-input", "a net's input needs a type", span, f"write its shape, batch first: {example}"
-            )
+            help = f"write its shape, batch first: `input {statement.names[0].text}: [N, 3, 224, 224]`"
+            self.error("bad-input", "a net's input needs a type", span, help)
         elif definition.kind == "net" and kind == "output" and not statement.names:
             assert statement.value is not None
             if not isinstance(syntax.ungrouped(statement.value), syntax.Name):
@@ -130,125 +155,130 @@ class Resolver:
                     "missing-output", "a net's output needs a name", span, "write `output logits = ...`"
                 )
         # In `y: [N, C] = ...` the value is computed first.
-        self.expressions([statement.value], names)
+        self.expression(statement.value)
         if statement.type:
-            self.pattern(statement.type.sizes, names)
-        for name in statement.names:
-            self.bind(name, names)
+            self.pattern(statement.type.sizes)
 
-    def bind(self, name: syntax.Name, names: Names) -> None:
-        if name.text in names.maps[0]:
-            self.duplicate(name, names[name.text])
-        elif name.text != "_":
-            names[name.text] = name.span
+    def bind(self, names: Iterable[syntax.Name], level: Names) -> None:
+        """`level` holds what the same settings, body or loop have bound so far."""
+        for name in names:
+            if name.text in level and name.text not in self.reported:
+                self.reported.add(name.text)
+                self.duplicate(name, level[name.text])
+            elif name.text != "_":
+                level[name.text] = self.names[name.text] = name.span
 
-    def pattern(self, sizes: list[syntax.Expr], names: Names) -> None:
+    def pattern(self, sizes: list[syntax.Expr]) -> None:
         for size in sizes:
             found = size_pattern(size)
-            if found and found[0].text not in names and not self.module.find(found[0].text):
-                names[found[0].text] = found[0].span
+            if found and not self.is_defined(found[0].text):
+                self.names[found[0].text] = found[0].span
+            elif isinstance(size, syntax.Name) and size.text != "_":
+                self.use(size, in_type=True)
             elif not is_wildcard(size):
-                self.expressions([size], names)
+                self.expression(size)
 
-    def expressions(self, expressions: Iterable[syntax.Expr | None], names: Names) -> None:
-        for expr in expressions:
-            match expr:
-                case None:
-                    pass
-                case syntax.Name():
-                    self.use(expr, names)
-                case syntax.Loop(_, variables, sequence, body):
-                    self.expressions([sequence], names)
-                    inner = names.new_child()
-                    for variable in variables:
-                        self.bind(variable, inner)
-                    self.expressions([body], inner)
-                case syntax.Call(_, syntax.Name(_, "expect"), [(_, syntax.List(_, sizes))]) if (
-                    "expect" not in names and not self.module.find("expect")
-                ):
-                    self.pattern(sizes, names)
-                case _:
-                    self.form(expr)
-                    self.expressions(syntax.children(expr), names)
+    def is_defined(self, name: str) -> bool:
+        return name in self.names or self.module.find(name) is not None
 
-    def form(self, expr: syntax.Expr) -> None:
+    def expression(self, expr: syntax.Expr | None) -> None:
         match expr:
-            case syntax.List(span, [syntax.Loop()]):
-                help = "`for` composes layers in series; drop the brackets, or list the branches one by one"
-                self.error(
-                    "misplaced", "a `for` alone in a list reads as a fan-out, which it is not", span, help
-                )
-            case syntax.Chain(span, steps):
-                for position, step in enumerate(steps):
-                    if isinstance(step, syntax.Unary) or (
-                        isinstance(step, syntax.Operation) and step.operators[0] in ARITHMETIC
-                    ):
-                        text = "(y + x) -> relu` or `y + (x -> relu)"
-                        if position == 0 and len(step.span.text) < 40 and "\n" not in step.span.text:
-                            text = f"({step.span.text}) -> ..."
-                        message = "arithmetic beside `->` needs parentheses"
-                        self.error(
-                            "needs-parentheses", message, step.span, f"say which comes first: `{text}`"
-                        )
-                        self.module.faulty.add(span)
+            case syntax.Name():
+                self.use(expr)
+            case syntax.Constant() | None:
+                pass
+            case syntax.Loop(_, variables, sequence, body):
+                self.expression(sequence)
+                hidden = {name.text: self.names[name.text] for name in variables if name.text in self.names}
+                count = len(self.names)
+                self.bind(variables, {})
+                self.expression(body)
+                while len(self.names) > count:
+                    self.names.popitem()
+                self.names.update(hidden)
+            case syntax.Call(_, syntax.Name(_, "expect"), [(_, syntax.List(_, sizes))]) if (
+                not self.is_defined("expect")
+            ):
+                self.pattern(sizes)
+            case syntax.Call(_, syntax.Name(_, "Input") as name) if not self.is_defined("Input"):
+                self.use(name)
+                self.module.faulty.add(expr.span)
+            case _:
+                if isinstance(expr, syntax.Call):
+                    self.settings(expr)
+                elif isinstance(expr, syntax.Labelled):
+                    self.labels.add(expr.label.text)
+                for problem in check_form(expr):
+                    self.module.report(problem.at(expr.span))
+                    self.module.faulty.add(expr.span)
+                for child in syntax.children(expr):
+                    self.expression(child)
 
-    def use(self, name: syntax.Name, names: Names) -> None:
+    def settings(self, call: syntax.Call) -> None:
+        named = [argument.name for argument in call.arguments if argument.name]
+        if not named or not isinstance(call.callee, syntax.Name) or call.callee.text in self.names:
+            return
+        who = call.callee.text
+        if who not in self._settings:
+            found = self.module.find(who)
+            if found and found[1].kind != "const":
+                self._settings[who] = dict.fromkeys(p.name.text for p in found[1].parameters)
+            elif not found and self.module.complete and (who in LAYERS or who == "param"):
+                self._settings[who] = LAYERS.get(who, Param).setting_names()
+            else:
+                return
+        for name in named:
+            if name.text not in self._settings[who]:
+                self.module.faulty.add(call.span)
+                if len(self.module.diagnostics) <= limits.ERRORS:
+                    self.module.report(unknown_setting(who, name, self._settings[who]).at(name.span))
+
+    def use(self, name: syntax.Name, in_type: bool = False) -> None:
         module, text = self.module, name.text
-        if text in names:
-            module.references.append((name.span, names[text]))
+        if text in self.names:
+            module.references.append((name.span, self.names[text]))
         elif found := module.find(text):
             module.references.append((name.span, found[1].name.span))
             if found[0] is module:
-                self.uses[self.current].setdefault(text, name.span)
+                self.uses.setdefault(self.current, {}).setdefault(text, name.span)
         elif not is_builtin(text):
             module.faulty.add(name.span)
-            if module.complete:
-                self.unknown(name, names)
+            # One misspelling is one cause, however often the definition repeats it.
+            if module.complete and text not in self.reported:
+                self.reported.add(text)
+                labels = [(self.in_body[text], "it is bound here")] if text in self.in_body else []
+                help = self.advice(text, in_type) if len(module.diagnostics) < _MOST_SUGGESTIONS else None
+                self.error("unknown-name", f"unknown name `{text}`", name.span, help, *labels)
 
-    def unknown(self, name: syntax.Name, names: Names) -> None:
-        module, text = self.module, name.text
-        labels, help = [], None
-        if text in self.later:
-            labels, help = (
-                [(self.later[text], "it is bound here")],
-                "a statement sees only the names bound before it",
-            )
-        elif text == "_":
-            help = "`_` stands for any size only in a type or in `expect`"
-        elif owner := next((m for m in module.imports if text in m.imported), None):
-            help = f"imports are not transitive; import {owner.imported[text][0].source.name} here too"
-        elif len(module.diagnostics) < _MOST_SUGGESTIONS:
-            known = [
-                *names,
-                *module.definitions,
-                *module.imported,
-                *LAYERS,
-                *FUNCTIONS,
-                "param",
-                "true",
-                "false",
-                "none",
-            ]
-            help = did_you_mean(text, known)
-            if text[0].isupper() and len(text) <= 2:
-                help = f"a type gives a size its name: `input x: [{text}, ...]`"
-        self.error("unknown-name", f"unknown name `{text}`", name.span, help, *labels)
-        # One misspelling is one cause, however often the definition repeats it.
-        if text not in self.later:
-            names.maps[-1].setdefault(text, name.span)
+    def advice(self, text: str, in_type: bool) -> str | None:
+        module = self.module
+        if text in self.in_body:
+            return "a statement sees only the names bound before it"
+        if text == "_":
+            return "`_` stands for any size only in a type or in `expect`"
+        if text in self.labels:
+            return f"a label only names weights; to use a layer again, write `shared {text} = ...`"
+        if owner := next((other for other in module.imports if text in other.imported), None):
+            return f"imports are not transitive; import {owner.imported[text][0].source.name} here too"
+        if text[0].isupper() and len(text) <= 2 and not in_type:
+            return f"a type gives a size its name: `input x: [{text}, ...]`"
+        own = chain(reversed(self.names), module.definitions, module.imported)
+        if in_type:
+            return did_you_mean(text, own) or _VARYING
+        builtins = [*LAYERS, *FUNCTIONS, "param", "true", "false", "none"]
+        return name_advice(text) or did_you_mean(text, chain(builtins, own))
 
     def recursion(self) -> None:
-        for _ in range(_MOST_SUGGESTIONS):
+        # Each cycle takes a search of the whole file, so a very large one gets fewer.
+        for _ in range(min(_MOST_SUGGESTIONS, 1 + 100_000 // (1 + len(self.module.references)))):
             try:
-                return TopologicalSorter(self.uses).prepare()
+                TopologicalSorter(self.uses).prepare()
+                return
             except CycleError as error:
                 cycle = error.args[1][::-1]
-                shown = " -> ".join(cycle if len(cycle) < 9 else [*cycle[:4], "...", *cycle[-3:]])
-                span = self.uses[cycle[-2]].pop(cycle[-1])
-                help = (
-                    "repeat layers with `for`"
-                    if not is_builtin(cycle[0])
-                    else "this name hides the built-in one; choose another"
-                )
-                self.error("recursion", f"`{cycle[0]}` is defined in terms of itself: {shown}", span, help)
-        return None
+            hides = is_builtin(cycle[0])
+            help = "this name hides the built-in one; choose another" if hides else "repeat layers with `for`"
+            span = self.uses[cycle[-2]].pop(cycle[-1])
+            self.error(
+                "recursion", f"`{cycle[0]}` is defined in terms of itself: {show_cycle(cycle)}", span, help
+            )

@@ -13,13 +13,15 @@ from netc.spec.graph import Value, trace
 from netc.spec.primitives.leaves import Weight
 from netc.spec.source import Span
 
+# A "group" is a labelled chain, loop or fan-out.
+StepKind = Literal["net", "block", "group", "layer", "operator", "input"]
+
 
 @dataclass(eq=False)
 class Step:
     """One application of a layer, block or operator. Steps form a tree with the net at its root."""
 
-    # A "group" is a labelled chain, loop or fan-out.
-    kind: Literal["net", "block", "group", "layer", "operator", "input"]
+    kind: StepKind
     # What was applied: `conv`, `bottleneck`, `+`.
     title: str
     # The prefix of its weights' names: `layer1.0.conv2`. Empty for the net itself.

@@ -4,72 +4,110 @@ import math
 import os
 import re
 import sys
+import zlib
 from contextlib import suppress
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from lark import Lark, Token, Transformer, UnexpectedInput, v_args
+from lark import __version__ as lark_version
 
 from netc import grammars
 from netc.spec import limits, syntax
 from netc.spec.diagnostics import Diagnostic, Problem, SpecError, past_limit
+from netc.spec.errors import NetcError
+from netc.spec.files import atomic
 from netc.spec.folders import cache_folder
+from netc.spec.pauses import without_collection
 from netc.spec.source import Source, Span
 from netc.spec.syntax import Expr, Statement
 
-_NEXT_DEFINITION = re.compile(r"^(?:block|net|const|import)\b", re.MULTILINE)
+# Near enough to the grammar's tokens to count them, and far quicker. A comment gives "".
+_TOKEN = re.compile(r'#[^\n]*|("[^"\n]*"|[A-Za-z0-9_.]+|->|\S)')
+# Comments and spaces count too, at this many characters for a token.
+_LOOSEST_TOKEN = 64
 _MOST_ERRORS = 20
 
-# The source being parsed, and the offset in it of the text that Lark sees.
-_reading: ContextVar[tuple[Source, int]] = ContextVar("reading")
+_reading: ContextVar[Source] = ContextVar("reading")
 
 
-def parse(source: Source) -> syntax.File:
-    """Raises SpecError with each definition's first syntax error."""
-    errors: list[Diagnostic] = []
-    start = 0
-    while len(errors) < _MOST_ERRORS:
-        _reading.set((source, start))
-        try:
-            items = lark().parse(source.text[start:])
-            if not errors:
-                return _file(source, items)
-            break
-        except UnexpectedInput as error:
-            from netc.spec.syntax_errors import explain
-
-            diagnostic, stopped = explain(error, source, start)
-            errors.append(diagnostic)
-        except Problem as problem:
-            assert problem.span is not None
-            errors.append(Diagnostic(problem.code, problem.message, problem.span))
-            break
-        following = _NEXT_DEFINITION.search(source.text, max(stopped, start + 1))
-        if following is None:
-            break
-        start = following.start()
-    raise SpecError(errors)
+@without_collection()
+def parse(source: Source, most_tokens: int = limits.TOKENS) -> syntax.File:
+    """Raises SpecError with the first syntax error of each statement."""
+    _reading.set(source)
+    try:
+        tokens = _count_tokens(source, most_tokens)
+        items: Any = lark().parse(source.text)
+        definitions = [item for item in items if isinstance(item, syntax.Definition)]
+        for definition in definitions:
+            _check_nesting(definition)
+    except Problem as problem:
+        raise SpecError([problem.at(Span(source, 0, 0))]) from None
+    except UnexpectedInput as error:
+        raise SpecError(_syntax_errors(source, error)) from None
+    return syntax.File(
+        source, [item for item in items if isinstance(item, syntax.Import)], definitions, tokens
+    )
 
 
 @cache
 def lark() -> Lark:
-    # Lark's own cache is a pickle in the shared temporary folder, which another user could plant.
-    tables: str | bool = False
-    with suppress(OSError):
-        cache_folder().mkdir(parents=True, exist_ok=True)
-        if os.access(cache_folder(), os.W_OK):
-            tables = str(cache_folder() / f"grammar-{sys.implementation.cache_tag}")
+    """The parser. Its tables are kept in the user's cache: Lark's default is a pickle in the shared /tmp."""
     grammar = Path(grammars.__file__).with_name("net.lark").read_text(encoding="utf-8")
-    return Lark(grammar, parser="lalr", lexer="basic", transformer=_Builder(), cache=tables)
+    make = partial(Lark, grammar, parser="lalr", lexer="basic", transformer=_Builder())
+    version = f"{zlib.crc32(grammar.encode()):x}-{lark_version}-{sys.implementation.cache_tag}"
+    tables = cache_folder() / f"grammar-{version}"
+    with suppress(NetcError, OSError):
+        if os.path.isfile(tables):
+            return make(cache=str(tables))
+        # Several processes may find the cache empty at once.
+        with atomic(tables) as path:
+            return make(cache=str(path))
+    return make()
 
 
-def _file(source: Source, items: Any) -> syntax.File:
-    definitions = [item for item in items if isinstance(item, syntax.Definition)]
-    for definition in definitions:
-        _check_nesting(definition)
-    return syntax.File(source, [item for item in items if isinstance(item, syntax.Import)], definitions)
+def too_many_tokens() -> Problem:
+    return past_limit("the number of tokens in a file and its imports", limits.TOKENS)
+
+
+def _count_tokens(source: Source, most: int) -> int:
+    tokens = _TOKEN.findall(source.text)
+    count = max(len(tokens) - tokens.count(""), len(source.text) // _LOOSEST_TOKEN)
+    if count > most:
+        raise too_many_tokens()
+    if max(map(len, tokens), default=0) > limits.TOKEN_LENGTH:
+        long = next(m for m in _TOKEN.finditer(source.text) if len(m[1] or "") > limits.TOKEN_LENGTH)
+        raise past_limit(
+            "the length of this name, number or string", limits.TOKEN_LENGTH, Span(source, *long.span())
+        )
+    return count
+
+
+def _syntax_errors(source: Source, first: UnexpectedInput) -> list[Diagnostic]:
+    from netc.spec.syntax_errors import Failure
+
+    failure = Failure(first, lark(), source, source.text)
+    found = [failure.diagnostic()]
+    # Each attempt scans the whole text, so a very large one gets fewer.
+    for _ in range(min(_MOST_ERRORS, limits.FILE_BYTES // 2 // len(source.text))):
+        text = failure.rest()
+        try:
+            lark().parse(text or "")
+            break
+        except Problem as problem:
+            return [*found, problem.at(failure.span)]
+        except UnexpectedInput as error:
+            assert text is not None
+            failure = Failure(error, lark(), source, text)
+        diagnostic = failure.diagnostic()
+        is_habit = failure.habit() is not None
+        if not any(
+            d.span == diagnostic.span or (is_habit and d.message == diagnostic.message) for d in found
+        ):
+            found.append(diagnostic)
+    return found
 
 
 def _check_nesting(definition: syntax.Definition) -> None:
@@ -81,6 +119,10 @@ def _check_nesting(definition: syntax.Definition) -> None:
         expr, depth = pending.pop()
         if depth > limits.NESTING:
             raise past_limit("the nesting of this expression", limits.NESTING, expr.span)
+        if isinstance(expr, syntax.Name | syntax.Constant):
+            continue
+        if depth == limits.NESTING // 5:
+            limits.make_room()
         # These three cannot hold their own kind without a bracket between, and the bracket counts.
         flat = isinstance(expr, syntax.Chain | syntax.Labelled) or (
             isinstance(expr, syntax.Operation) and expr.operators[0] != "**"
@@ -90,11 +132,10 @@ def _check_nesting(definition: syntax.Definition) -> None:
 
 def _span(first: Any, last: Any = None) -> Span:
     """From the start of one token or node to the end of another."""
-    source, offset = _reading.get()
     last = first if last is None else last
-    start = first.start_pos + offset if isinstance(first, Token) else first.span.start  # type: ignore[operator]
-    end = last.end_pos + offset if isinstance(last, Token) else last.span.end  # type: ignore[operator]
-    return Span(source, start, end)
+    start = first.start_pos if isinstance(first, Token) else first.span.start
+    end = last.end_pos if isinstance(last, Token) else last.span.end
+    return Span(_reading.get(), start or 0, end or 0)
 
 
 def _name(token: Token) -> syntax.Name:
@@ -199,7 +240,7 @@ class _Builder(Transformer[Token, Any]):
         return syntax.Constant(_span(token), token[1:-1])
 
     def keyword(self, token: Token) -> Expr:
-        return syntax.Constant(_span(token), {"true": True, "false": False, "none": None}[token.value])
+        return syntax.Constant(_span(token), syntax.KEYWORD_VALUES[token.value])
 
     def name(self, token: Token) -> Expr:
         return _name(token)

@@ -7,6 +7,7 @@ from netc.spec.diagnostics import Diagnostic
 from netc.spec.source import Span
 
 _WIDEST = 160
+_LONGEST_TEXT = 1_000
 _COLORS = {"error": "1;31", "warning": "1;33", "margin": "1;34", "bold": "1"}
 
 
@@ -29,9 +30,13 @@ def _paint(text: str, style: str, color: bool) -> str:
     return f"\x1b[{_COLORS[style]}m{text}\x1b[0m" if color else text
 
 
+def _shown(text: str) -> str:
+    return printable(text if len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]}...")
+
+
 def _headline(diagnostic: Diagnostic, color: bool) -> str:
     kind = _paint(f"{diagnostic.severity}[{diagnostic.code}]", diagnostic.severity, color)
-    return f"{kind}: {_paint(printable(diagnostic.message), 'bold', color)}"
+    return f"{kind}: {_paint(_shown(diagnostic.message), 'bold', color)}"
 
 
 def _full(diagnostic: Diagnostic, color: bool) -> str:
@@ -55,11 +60,11 @@ def _full(diagnostic: Diagnostic, color: bool) -> str:
         if shown != (number, before + inside + after):
             shown = (number, before + inside + after)
             lines.append(f"{margin(str(number))} {shown[1]}".rstrip())
-        underline = f"{sign * max(1, _columns(inside))} {printable(text)}".rstrip()
+        underline = f"{sign * max(1, _columns(inside))} {_shown(text)}".rstrip()
         lines.append(f"{margin()} {' ' * _columns(before)}{_paint(underline, style, color)}")
     notes = [f"{span}: {text}" for span, text in diagnostic.labels if span.source is not source]
     notes += diagnostic.notes + ([f"help: {diagnostic.help}"] if diagnostic.help else [])
-    return "\n".join(lines + [f"{margin(sign='=')} {printable(note)}" for note in notes])
+    return "\n".join(lines + [f"{margin(sign='=')} {_shown(note)}" for note in notes])
 
 
 def _excerpt(span: Span) -> tuple[int, str, str, str]:
@@ -77,4 +82,5 @@ def _excerpt(span: Span) -> tuple[int, str, str, str]:
 
 
 def _columns(text: str) -> int:
-    return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
+    spacing = [c for c in text if unicodedata.category(c) not in ("Mn", "Me")]
+    return sum(1 + (unicodedata.east_asian_width(c) in "WF") for c in spacing)

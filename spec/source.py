@@ -47,3 +47,8 @@ class Span(NamedTuple):
     def __str__(self) -> str:
         line, column = self.source.position(self.start)
         return f"{self.source.name}:{line}:{column}"
+
+
+def quoted(span: Span, longest: int = 40) -> str:
+    """The text for a message: on one line, and just `...` if it is long."""
+    return " ".join(span.text.split()) if span.end - span.start <= longest and "#" not in span.text else "..."

@@ -1,6 +1,10 @@
 """Finds the name that was meant, also from the spellings of PyTorch and Keras."""
 
 from collections.abc import Iterable
+from itertools import islice
+
+# Comparing is slow, and only a generated file has more names.
+_MOST_CANDIDATES = 1_000
 
 # Keys are lower case, without underscores or a trailing 1d, 2d or 3d.
 _FOREIGN = {
@@ -56,7 +60,8 @@ _FOREIGN = {
     "size": "outputsize",
     "mode": "interpolation",
     "activation": "nonlinearity",
-    "last": "returnsequences",
+    "split": "chunk",
+    "random_mirror": "randomflip randomhorizontalflip",
     "states": "returnstate",
     "initial": "initialstate",
     "reverse": "gobackwards",
@@ -67,7 +72,7 @@ _FOREIGN = {
 }
 
 
-def _plain(name: str) -> str:
+def plain_spelling(name: str) -> str:
     plain = name.lower().replace("_", "")
     return plain[:-2] if plain.endswith(("1d", "2d", "3d")) else plain
 
@@ -75,8 +80,8 @@ def _plain(name: str) -> str:
 def closest(name: str, known: Iterable[str]) -> str | None:
     from difflib import get_close_matches
 
-    candidates = {_plain(candidate): candidate for candidate in known}
-    plain = _plain(name[:100])
+    candidates = {plain_spelling(other[:60]): other for other in islice(known, _MOST_CANDIDATES)}
+    plain = plain_spelling(name[:60])
     if plain in candidates:
         return candidates[plain]
     for candidate in candidates.values():

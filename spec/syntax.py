@@ -7,6 +7,8 @@ from typing import Literal, NamedTuple
 
 from netc.spec.source import Source, Span
 
+KEYWORD_VALUES = {"true": True, "false": False, "none": None}
+
 
 class Constant(NamedTuple):
     span: Span
@@ -135,6 +137,7 @@ class File(NamedTuple):
     source: Source
     imports: list[Import]
     definitions: list[Definition]
+    tokens: int
 
 
 def children(expr: Expr) -> Sequence[Expr]:

@@ -8,7 +8,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from netc.spec import limits
-from netc.spec.checker import operators
+from netc.spec.checker import operators, pitfalls
 from netc.spec.checker.bodies import run_definition
 from netc.spec.checker.build import check_shape
 from netc.spec.checker.site import CellFailed, LayerSite
@@ -29,15 +29,12 @@ from netc.spec.checker.values import (
 )
 from netc.spec.diagnostics import Problem, past_limit
 from netc.spec.graph import Value, as_values, made_by
-from netc.spec.layers import Layer
+from netc.spec.layers import LAYERS, Layer
 from netc.spec.net import Step
 from netc.spec.source import Span
 
 if TYPE_CHECKING:
     from netc.spec.checker.evaluator import Evaluator
-
-# Bindings can nest layers more deeply than syntax can.
-_DEEPEST = limits.NESTING * limits.CALL_DEPTH // 4
 
 
 class Applier:
@@ -46,18 +43,20 @@ class Applier:
         self.build = evaluator.build
         self._depth = 0
 
-    def apply(self, layer: Any, x: Any, span: Span, scope: Scope, label: str | None = None) -> Any:
+    def apply(self, layer: object, x: object, span: Span, scope: Scope, label: str | None = None) -> object:
         """The tensor or list that the layer makes of `x`, or FAILED. `span` is where the layer is named."""
         self._depth += 1
         try:
             self.build.spend(1)
-            if self._depth > _DEEPEST:
-                raise past_limit("the nesting of layers", _DEEPEST)
+            if self._depth > limits.LAYER_NESTING:
+                raise past_limit("the nesting of layers", limits.LAYER_NESTING)
             if isinstance(layer, Uncalled):
                 layer = self.evaluator.instantiate(layer, [], span, scope)
             rule = _RULES.get(type(layer))
             if rule is None or layer == []:
                 help = "join tensors with a list: `[a, b] -> concat`" if isinstance(layer, Value) else None
+                if isinstance(layer, str) and layer in LAYERS:
+                    help = "write it without the quotes"
                 raise Problem("wrong-type", f"`->` applies a layer, not {describe(layer)}", help)
             return rule(self, layer, x, span, scope, label)
         except Problem as problem:
@@ -66,17 +65,18 @@ class Applier:
         finally:
             self._depth -= 1
 
-    def _inside(self, step: Step, function: Callable[[], Any]) -> Any:
+    def _inside(self, step: Step, function: Callable[[], object]) -> object:
         outer, self.build.step = self.build.step, step
         try:
             result = function()
         finally:
             self.build.step = outer
         step.outputs = tensors_of(result)
+        self.build.spend(len(result) // 4 if isinstance(result, list) else 0)
         return result
 
-    def _series(self, series: Series, x: Any, span: Span, scope: Scope, label: str | None) -> Any:
-        if label is not None:
+    def _series(self, series: Series, x: object, span: Span, scope: Scope, label: str | None) -> object:
+        if label is not None and series.steps:
             inner = Scope(scope.claim("", label), numbered=True)
             step = self.build.begin("group", label, inner.path, span, tensors_of(x))
             return self._inside(step, lambda: self._series(series, x, span, inner, None))
@@ -86,7 +86,10 @@ class Applier:
                 break
         return x
 
-    def _fan_out(self, layers: list[object], x: Any, span: Span, scope: Scope, label: str | None) -> Any:
+    def _fan_out(
+        self, layers: list[object], x: object, span: Span, scope: Scope, label: str | None
+    ) -> object:
+        results: object
         if not scope.numbered and label is None:
             results = [self.apply(layer, x, span, scope) for layer in layers]
         else:
@@ -96,13 +99,13 @@ class Applier:
             results = self._inside(
                 step, lambda: [self.apply(f, x, span, inner, _own_label(f, i)) for i, f in enumerate(layers)]
             )
-        return FAILED if any(result is FAILED for result in results) else results
+        return FAILED if isinstance(results, list) and FAILED in results else results
 
-    def _named(self, named: Named, x: Any, span: Span, scope: Scope, label: str | None) -> Any:
+    def _named(self, named: Named, x: object, span: Span, scope: Scope, label: str | None) -> object:
         scope = scope if label is None else Scope(scope.claim("", label))
         return self.apply(named.inner, x, span, scope, named.label)
 
-    def _shared(self, shared: Shared, x: Any, span: Span, scope: Scope, label: str | None) -> Any:
+    def _shared(self, shared: Shared, x: object, span: Span, scope: Scope, label: str | None) -> object:
         if scope.numbered:
             scope.claim("", None)
         again, shared.applied = shared.applied, True
@@ -116,7 +119,7 @@ class Applier:
             self.build.reusing -= again
             self.build.unshared_weights = unshared
 
-    def _bound(self, bound: Bound, x: Any, span: Span, scope: Scope, label: str | None) -> Any:
+    def _bound(self, bound: Bound, x: object, span: Span, scope: Scope, label: str | None) -> object:
         before = self.build.unshared_weights
         result = self.apply(bound.inner, x, span, scope, label)
         if self.build.unshared_weights > before:
@@ -128,19 +131,22 @@ class Applier:
             bound.made_weights = True
         return result
 
-    def _block(self, call: BlockCall, x: Any, span: Span, scope: Scope, label: str | None) -> Any:
+    def _block(self, call: BlockCall, x: object, span: Span, scope: Scope, label: str | None) -> object:
         title = call.definition.name.text
         inner = Scope(scope.claim(title, label))
         step = self.build.begin("block", title, inner.path, call.span, tensors_of(x), call.settings)
         return self._inside(step, lambda: run_definition(self.evaluator, call, x, inner, inner.path))
 
-    def _builtin(self, builtin: Builtin, x: Any, span: Span, scope: Scope, label: str | None) -> Any:
+    def _builtin(self, builtin: Builtin, x: object, span: Span, scope: Scope, label: str | None) -> object:
         layer = builtin.layer
         step = self.build.begin(
             "layer", layer.name, scope.claim(layer.name, label), builtin.span, tensors_of(x), layer
         )
         try:
             _check_inputs(layer, x)
+            first = step.inputs[0]
+            if problem := pitfalls.channels_last(layer.name, first) or pitfalls.input_width(builtin, first):
+                self.build.suspicions.setdefault(problem.span or builtin.span, problem)
             with made_by(step):
                 result = layer.apply(LayerSite(self.build, step, self._cell), *step.inputs)
             self._finish(step, result, layer.carried(step.inputs))
@@ -151,15 +157,13 @@ class Applier:
             return FAILED
         return result if isinstance(result, Value) else list(result)
 
-    def _cell(self, cell: Any, inputs: list[Value], step: Step, scope: Scope) -> list[Value]:
+    def _cell(self, cell: object, inputs: list[Value], step: Step, scope: Scope) -> list[Value]:
         if not is_layer(cell):
             raise Problem("bad-setting", f"`cell` must be a block, not {describe(cell)}", setting="cell")
         x = inputs if len(inputs) > 1 else inputs[0]
 
-        def run() -> Any:
-            layer = cell
-            while isinstance(layer, Bound):
-                layer = layer.inner
+        def run() -> object:
+            layer = cell.inner if isinstance(cell, Bound) else cell
             if isinstance(layer, Uncalled):
                 layer = self.evaluator.instantiate(layer, [], step.span, scope)
             if isinstance(layer, BlockCall):
@@ -173,7 +177,7 @@ class Applier:
 
     def operate(
         self, title: str, symbol: str, a: object, b: object, span: Span, env: Env, sides: Sequence[Span]
-    ) -> Any:
+    ) -> object:
         """Arithmetic with a tensor on one side at least."""
         step = self.build.begin(
             "operator", title, env.scope.path, span, [x for x in (a, b) if isinstance(x, Value)]
@@ -189,15 +193,15 @@ class Applier:
 
     def _finish(self, step: Step, result: Value | Sequence[Value], carried: Sequence[Value]) -> None:
         step.outputs = list(as_values(result))
+        self.build.spend(1 + len(step.outputs))
         for output in step.outputs:
             check_shape(output.shape)
         # A recurrent layer's states have no steps, whatever their width.
         if step.outputs[0].rank > 2 or step.inputs[0].rank < 3:
             for output in step.outputs if len(carried) == len(step.inputs) else step.outputs[:1]:
-                if output not in step.inputs:
+                if output.node.origin is step:
                     self.build.made_from[output] = carried
-        self.build.spend(2)
-        self.build.count_nodes()
+        self.build.budget.count_nodes()
 
 
 def _own_label(branch: object, index: int) -> str | None:
@@ -231,7 +235,7 @@ def _check_inputs(layer: Layer, x: object) -> None:
         raise Problem("input-count", f"`{layer.name}` takes {either}{wanted}, not {describe(x)}", help)
 
 
-_RULES: dict[type, Callable[[Applier, Any, Any, Span, Scope, str | None], Any]] = {
+_RULES: dict[type, Callable[[Applier, Any, object, Span, Scope, str | None], object]] = {
     Series: Applier._series,
     list: Applier._fan_out,
     Named: Applier._named,

@@ -1,29 +1,26 @@
 """Matches a call's arguments to settings, and rewords what Pydantic finds."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from functools import cache
+from itertools import islice
 from typing import NamedTuple, TypeVar
 
 from pydantic import ValidationError
 
 from netc.spec import dims, syntax
-from netc.spec.checker.values import describe, is_data
+from netc.spec.checker.values import Series, describe, is_data, is_size
 from netc.spec.diagnostics import Problem
 from netc.spec.dims import Symbolic
-from netc.spec.layers import Layer
-from netc.spec.source import Span
-from netc.spec.suggest import did_you_mean
+from netc.spec.habits import setting_advice
+from netc.spec.layers import LAYERS, Layer
+from netc.spec.source import Span, quoted
+from netc.spec.suggest import closest, did_you_mean
 
 L = TypeVar("L", bound=Layer)
-# Settings that other libraries need and netc infers.
-_INFERRED = (
-    "in_channels",
-    "in_features",
-    "input_size",
-    "input_shape",
-    "num_features",
-    "embed_dim",
-    "normalized_shape",
-)
+# Their PyTorch counterparts take the input's width as well, at this position.
+_WIDTH_AT = dict.fromkeys(["dense", "rnn", "gru", "lstm", "attention", "batchnorm", "layernorm"], 0) | {
+    "groupnorm": 1
+}
 
 
 class Given(NamedTuple):
@@ -32,94 +29,121 @@ class Given(NamedTuple):
     span: Span
 
 
+def unknown_setting(who: str, name: syntax.Name, settings: Collection[str]) -> Problem:
+    help = setting_advice(name.text) or did_you_mean(name.text, settings) or _listed(settings)
+    return Problem("unknown-setting", f"`{who}` has no setting `{name.text}`", help, span=name.span)
+
+
 def match_arguments(
     who: str, settings: Sequence[str], required: Sequence[str], arguments: Sequence[Given]
 ) -> dict[str, Given]:
     matched: dict[str, Given] = {}
-    named = False
+    known, named = set(settings), False
     for position, argument in enumerate(arguments):
         if argument.name is not None:
             named, name = True, argument.name.text
-            if name not in settings:
-                message = f"`{who}` has no setting `{name}`"
-                raise Problem(
-                    "unknown-setting", message, _advice(who, name, settings), span=argument.name.span
-                )
+            if name not in known:
+                raise unknown_setting(who, argument.name, settings)
         elif named:
-            raise Problem(
-                "bad-setting", "a setting without a name cannot follow a named one", span=argument.span
-            )
+            message = "a setting without a name cannot follow a named one"
+            raise Problem("bad-setting", message, _listed(settings), span=argument.span)
         elif position >= len(settings):
-            most = f"{len(settings) or 'no'} setting{'s' * (len(settings) != 1)}"
-            message = f"`{who}` takes {most}, not {len(arguments)}"
-            raise Problem(
-                "unknown-setting",
-                message,
-                _tensor_advice(who, argument.value) or _listed(settings),
-                span=argument.span,
-            )
+            raise _too_many(who, settings, arguments)
         else:
             name = settings[position]
         if name in matched:
-            help = f"input widths are inferred; {_listed(settings)}" if len(arguments) > 2 else None
+            help = "input widths are inferred; " * (who in LAYERS) + f"{_listed(settings)}"
+            help = tensor_advice(who, arguments) or help
             raise Problem(
                 "bad-setting", f"`{name}` is given twice", help, span=(argument.name or argument).span
             )
         matched[name] = argument
     if missing := [name for name in required if name not in matched]:
-        message = f"`{who}` needs {' and '.join(f'`{name}`' for name in missing)}"
-        raise Problem("missing-setting", message, f"write `{who}({', '.join(required)})`")
+        message = f"`{who}` needs {' and '.join(f'`{name}`' for name in missing[:9])}"
+        raise Problem("missing-setting", message, f"write `{who}({', '.join(required[:20])})`")
     return matched
+
+
+def _too_many(who: str, settings: Sequence[str], arguments: Sequence[Given]) -> Problem:
+    help = tensor_advice(who, arguments)
+    if not settings:
+        message, help = f"`{who}` takes no settings", help or f"write `{who}` alone"
+    else:
+        message = f"`{who}` takes {len(settings)} setting{'s' * (len(settings) != 1)}, not {len(arguments)}"
+    if help is None and settings[0] in ("shape", "order") and all(is_size(a.value) for a in arguments):
+        help = f"it takes one list: `{who}([{_written(arguments)}])`"
+    return Problem("unknown-setting", message, help or _listed(settings), span=arguments[len(settings)].span)
+
+
+@cache
+def _settings_of(cls: type[Layer]) -> tuple[list[str], list[str]]:
+    """All settings in order, and those that have no default."""
+    names = cls.setting_names()
+    return names, [name for name in names if cls.model_fields[name].is_required()]
 
 
 def make_layer(cls: type[L], arguments: Sequence[Given]) -> tuple[L, dict[str, Span]]:
     """The layer, and where each of its settings is written."""
-    fields = cls.__pydantic_fields__
-    required = [name for name, field in fields.items() if field.is_required()]
-    matched = match_arguments(cls.name, cls.setting_names(), required, arguments)
+    matched = match_arguments(cls.name, *_settings_of(cls), arguments)
     try:
         layer = cls.model_validate({name: given.value for name, given in matched.items()})
     except ValidationError as error:
-        name = str(error.errors(include_input=False)[0]["loc"][0])
-        raise _bad_setting(cls, name, matched[name]) from error
+        names = dict.fromkeys(str(fault["loc"][0]) for fault in error.errors(include_input=False))
+        first, *others = [_bad_setting(cls, name, matched[name]) for name in names]
+        # One habit can make several settings wrong.
+        if habit := tensor_advice(cls.name, arguments) or _width_advice(cls.name, arguments):
+            first.help = habit
+        else:
+            first.others = others
+        raise first from error
     return layer, {name: given.span for name, given in matched.items()}
 
 
 def _bad_setting(cls: type[Layer], name: str, given: Given) -> Problem:
-    value, wanted = given.value, cls.__pydantic_fields__[name].description or ""
+    value, wanted = given.value, cls.model_fields[name].description or ""
     for item in value if isinstance(value, list) else [value]:
         if isinstance(item, Symbolic) and "size" not in wanted:
-            try:
-                dims.fixed(item, f"`{name}` of `{cls.name}`")
-            except Problem as problem:
-                problem.span = given.span
-                return problem
-    help = _tensor_advice(cls.name, value)
+            return dims.not_fixed(item, f"`{name}` of `{cls.name}`", given.span)
+    help = None
     if isinstance(value, float) and value.is_integer() and "integer" in wanted:
         help = "`/` gives a float; use `//` or `int(...)`"
-    elif isinstance(value, str):
-        help = did_you_mean(value, wanted.split('"')[1::2])
-    elif given.name is None and name != next(iter(cls.__pydantic_fields__)):
-        help = help or f"input widths are inferred; the order is `{cls.signature()}`"
+    elif isinstance(value, Series) and not value.steps:
+        help = "an `if` that chooses a value needs an `else`"
+    elif value == "causal":
+        help = "pad only the start, by the kernel's size less one: `pad = [[2, 0]]`"
+    elif isinstance(value, str) and (word := closest(value, wanted.split('"')[1::2])):
+        help = f'did you mean `"{word}"`?'
+    elif isinstance(value, str) and value in LAYERS:
+        help = f"an activation is a step of its own: `{cls.name}(...) -> {value}`"
+    elif is_size(value) and wanted.startswith("a list"):
+        help = f"write `[{value}]`"
+    elif given.name is None and name != _settings_of(cls)[0][0]:
+        help = f"the order is `{cls.signature()}`"
     message = f"`{name}` of `{cls.name}` must be {wanted}, not {describe(value)}"
     return Problem("bad-setting", message, help, span=given.span)
 
 
-def _tensor_advice(who: str, value: object) -> str | None:
-    return (
-        f"parentheses carry settings, and `->` carries tensors: write `x -> {who}`"
-        if is_data(value)
-        else None
-    )
+def _width_advice(who: str, arguments: Sequence[Given]) -> str | None:
+    sizes = [a for a in arguments if a.name is None and is_size(a.value) and a.value != 0]
+    if who not in _WIDTH_AT or len(sizes) != (1 if who in ("batchnorm", "layernorm") else 2):
+        return None
+    del sizes[_WIDTH_AT[who]]
+    return f"input widths are inferred: write `{who}{f'({_written(sizes)})' if sizes else ''}`"
 
 
-def _advice(who: str, name: str, settings: Sequence[str]) -> str | None:
-    if name in _INFERRED:
-        return "input widths are inferred; leave it out"
-    if name == "activation":
-        return f"an activation is a step of its own: `{who}(...) -> relu`"
-    return did_you_mean(name, settings) or _listed(settings)
+def tensor_advice(who: str, arguments: Sequence[Given]) -> str | None:
+    """For tensors that are passed as to a function."""
+    tensors = [a for a in arguments if a.name is None and is_data(a.value)]
+    if not tensors:
+        return None
+    source = _written(tensors) if len(tensors) == 1 else f"[{_written(tensors)}]"
+    rest = "(...)" * (len(tensors) < len(arguments))
+    return f"parentheses carry settings, and `->` carries tensors: write `{source} -> {who}{rest}`"
 
 
-def _listed(settings: Sequence[str]) -> str | None:
-    return f"the settings are {', '.join(f'`{name}`' for name in settings[:20])}" if settings else None
+def _written(arguments: Sequence[Given]) -> str:
+    return ", ".join(quoted(argument.span) for argument in arguments[:9])
+
+
+def _listed(settings: Collection[str]) -> str | None:
+    return f"the settings are {', '.join(f'`{name}`' for name in islice(settings, 20))}" if settings else None

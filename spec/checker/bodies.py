@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from netc.spec import dims, syntax
 from netc.spec.checker import operators, patterns
 from netc.spec.checker.arguments import make_layer
+from netc.spec.checker.functions import checked_length
 from netc.spec.checker.values import (
     FAILED,
     BlockCall,
@@ -22,7 +23,7 @@ from netc.spec.checker.values import (
     is_layer,
     unpack,
 )
-from netc.spec.diagnostics import Problem
+from netc.spec.diagnostics import Code, Problem
 from netc.spec.dims import Dim
 from netc.spec.graph import Value, made_by
 from netc.spec.layers.settings import initial_weights
@@ -38,8 +39,8 @@ SizeOf = Callable[[str], Dim]
 
 
 def run_definition(
-    evaluator: Evaluator, call: BlockCall, x: Any, scope: Scope, name: str, size_of: SizeOf | None = None
-) -> Any:
+    evaluator: Evaluator, call: BlockCall, x: object, scope: Scope, name: str, size_of: SizeOf | None = None
+) -> object:
     """Applies a definition to `x`; or, given `size_of`, builds it as the net that is being compiled.
 
     `name` is what the chain of calls in a diagnostic calls it.
@@ -47,6 +48,7 @@ def run_definition(
     build = evaluator.build
     if call.definition.name.span in call.module.faulty:
         return FAILED
+    build.spend(2 + len(call.definition.statements))
     inputs = [statement for statement in call.definition.statements if statement.kind == "input"]
     given = x if isinstance(x, list) else [x]
     if size_of is None and call.definition.value is None and len(given) != len(inputs):
@@ -69,33 +71,35 @@ class _Body:
         self.definition = call.definition
         self.env = env
         self.size_of = size_of
-        self.results: list[Any] = []
+        self.results: list[object] = []
 
-    def run(self, x: Any, given: list[Any]) -> Any:
+    def run(self, x: object, given: list[object]) -> object:
         if self.definition.value is not None:
             return self._expression(syntax.ungrouped(self.definition.value), x)
         self.given = iter(given)
         for statement in self.definition.statements:
             try:
-                self.build.spend(1)
+                self.build.spend(len(statement.names) + (len(statement.type.sizes) if statement.type else 0))
                 if statement.span not in self.env.module.faulty:
                     getattr(self, f"_{statement.kind}")(statement)
                     continue
             except Problem as problem:
                 self.build.report(problem, statement.span)
             self.env.names.update({name.text: FAILED for name in statement.names})
+            patterns.abandon(statement.type.sizes if statement.type else [], self.env)
             self.results += [FAILED] * (statement.kind in ("output", "assert"))
             if statement.kind == "assert":
                 break
-        if any(result is FAILED for result in self.results):
+        if FAILED in self.results:
             return FAILED
         if len(self.results) == 1:
             return self.results[0]
-        return [
-            item for result in self.results for item in (result if isinstance(result, list) else [result])
-        ]
+        lists = [result if isinstance(result, list) else [result] for result in self.results]
+        checked_length(count := sum(map(len, lists)))
+        self.build.spend(count // 4)
+        return [item for items in lists for item in items]
 
-    def _expression(self, expr: syntax.Expr, x: Any) -> Any:
+    def _expression(self, expr: syntax.Expr, x: object) -> object:
         evaluator, env = self.evaluator, self.env
         if isinstance(expr, syntax.Chain) and self.size_of is None and expr.span not in env.module.faulty:
             return evaluator.feed(x, expr.steps, env)
@@ -104,17 +108,16 @@ class _Body:
             layer = evaluator.instantiate(layer, [], expr.span, env.scope)
         if layer is FAILED:
             return FAILED
-        is_variant = isinstance(layer, BlockCall) and isinstance(expr, syntax.Call | syntax.Name)
         if self.definition.kind == "net" and not (
             isinstance(layer, BlockCall) and layer.definition.kind == "net"
         ):
             help = "to build on a net or a block, write a body with `input` and `output`"
             raise Problem("bad-input", "a net defined with `=` must name another net", help, span=expr.span)
-        if is_variant or self.size_of is not None:
+        if isinstance(layer, BlockCall) and (self.size_of or isinstance(expr, syntax.Call | syntax.Name)):
             return run_definition(evaluator, layer, x, env.scope, layer.definition.name.text, self.size_of)
         return evaluator.applier.apply(layer, x, expr.span, env.scope)
 
-    def _match(self, value: Any, statement: Statement) -> Any:
+    def _match(self, value: object, statement: Statement) -> object:
         type = statement.type
         if type is None:
             return value
@@ -155,12 +158,15 @@ class _Body:
             if step:
                 step.outputs = [into[name]]
                 self.build.places[name] = statement.names[0].span
+                if len(self.build.places) == 1 and type.sizes and isinstance(type.sizes[0], syntax.Constant):
+                    note = f"an input's first size is the batch; if `{name}` has none yet, write"
+                    self.build.batch_note = f"{note} {dims.show(['N', *shape])}"
 
-    def _value(self, statement: Statement) -> Any:
+    def _value(self, statement: Statement) -> object:
         assert statement.value is not None
         return self.evaluator.evaluate(statement.value, self.env)
 
-    def _bind(self, statement: Statement) -> Any:
+    def _bind(self, statement: Statement) -> object:
         names, env = statement.names, self.env
         match statement.value and syntax.ungrouped(statement.value):
             case syntax.Call(_, syntax.Name(_, "param")) as call if (
@@ -170,15 +176,14 @@ class _Body:
             case _:
                 value = self._value(statement)
         for name, item in zip(names, unpack(self._match(value, statement), names), strict=True):
-            if name.span not in env.module.faulty:
-                env.names[name.text] = (
-                    Bound(name, item) if is_layer(item) and not isinstance(item, list) else item
-                )
-            else:
-                env.names[name.text] = FAILED
+            env.names[name.text] = (
+                Bound(name, item) if is_layer(item) and not isinstance(item, list) else item
+            )
         return value
 
-    def _param(self, name: str, call: syntax.Call) -> Any:
+    def _param(self, name: str, call: syntax.Call) -> object:
+        if call.span in self.env.module.faulty:
+            return FAILED
         arguments = self.evaluator.arguments(call, self.env)
         if arguments is FAILED:
             return FAILED
@@ -198,25 +203,20 @@ class _Body:
     def _output(self, statement: Statement) -> None:
         assert statement.value is not None
         value = self._bind(statement) if statement.names else self._value(statement)
-        if value is not FAILED and not (
-            isinstance(value, Value) if self.definition.kind == "net" else is_data(value)
-        ):
+        if isinstance(value, list) and is_data(value) and self.definition.kind != "net":
+            self.build.spend(len(value) // 4)
+        elif value is not FAILED and not isinstance(value, Value):
             help = "start the chain with a tensor: `x -> ...`" if is_layer(value) else None
-            help = (
-                "join them with `concat`, or unpack them into outputs of their own"
-                if is_data(value)
-                else help
-            )
-            raise Problem(
-                "wrong-type",
-                f"an output must be a tensor, not {describe(value)}",
-                help,
-                span=statement.value.span,
-            )
-        if self.size_of is not None and value is not FAILED:
+            if is_data(value):
+                help = (
+                    "join them with `concat` or `add`, or unpack them; layers in series take `->`, not a list"
+                )
+            message = f"an output must be a tensor, not {describe(value)}"
+            raise Problem("wrong-type", message, help, span=statement.value.span)
+        if self.size_of is not None and isinstance(value, Value):
             name = statement.names[0] if statement.names else syntax.ungrouped(statement.value)
             assert isinstance(name, syntax.Name)
-            if name.text in self.build.places:
+            if name.text in self.build.places and not statement.names:
                 what = "another output" if name.text in self.build.outputs else "an input"
                 message = f"the output `{name.text}` is named like {what}"
                 raise Problem(
@@ -235,7 +235,7 @@ class _Body:
         if not isinstance(value, Value) or value.shape or value.dtype != "float32":
             help = "end it with a loss layer, as in `[logits, label] -> cross_entropy`, or with `mean`"
             about = [value] if isinstance(value, Value) else []
-            code: Any = "wrong-rank" if about and value.shape else "wrong-type"
+            code: Code = "wrong-rank" if about and about[0].shape else "wrong-type"
             raise Problem(code, f"a loss must be a float32 scalar, not {describe(value)}", help, about=about)
         (self.build.losses if self.size_of else self.build.inner_losses).append(value)
 
@@ -254,6 +254,7 @@ class _Body:
         found, pending = {}, [condition]
         while pending:
             expr = pending.pop()
+            self.build.spend(1)
             pending += reversed(syntax.children(expr))
             if isinstance(expr, syntax.Name) and (holder := self.env.holder(expr.text)):
                 found[expr.text] = describe(holder.names[expr.text])

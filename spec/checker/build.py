@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from netc.spec import dims, limits
+from netc.spec.checker.budget import Budget, Stop
 from netc.spec.checker.origins import explain_sizes
-from netc.spec.diagnostics import Diagnostic, Problem, past_limit
+from netc.spec.diagnostics import WARNING_CODES, Diagnostic, Problem, past_limit, too_many_errors
 from netc.spec.dims import Dim, Shape
-from netc.spec.graph import Value, next_serial
-from netc.spec.net import Range, Step
+from netc.spec.graph import Value
+from netc.spec.net import Range, Step, StepKind
 from netc.spec.primitives.leaves import Init, Input, Weight
 from netc.spec.source import Span
 
@@ -18,16 +19,16 @@ if TYPE_CHECKING:
     from netc.spec.checker.site import OpenLoop
 
 _SHOWN_CALLS = 6
-_LONGEST_NAME = 4_000
-
-
-class Stop(Exception):
-    """A limit is passed, and going on would only take long."""
+_MOST_WARNINGS = 200
+# The errors that a mistake in the type of an input leads to, further down.
+_SIZE_ERRORS = ("does-not-fit", "symbolic-size", "shape-mismatch", "wrong-rank", "bad-setting")
 
 
 class Build:
-    def __init__(self, root: Step) -> None:
+    def __init__(self, root: Step, budget: Budget) -> None:
         self.root = root
+        self.budget = budget
+        self.spend = budget.spend
         # The step that new steps go into, and the calls that led there as (name, place).
         self.step = root
         self.calls: list[tuple[str, Span]] = []
@@ -61,8 +62,10 @@ class Build:
         self.padded: dict[Value, Step] = {}
         self.made_from: dict[Value, Sequence[Value]] = {}
 
-        self._steps_left = limits.EVALUATION_STEPS
-        self._last_serial = next_serial() + limits.GRAPH_NODES
+        # Likely mistakes. They explain a later error about sizes, or else become warnings.
+        self.suspicions: dict[Span, Problem] = {}
+        # Set if the first input may lack its batch axis.
+        self.batch_note: str | None = None
         self._reported: set[tuple[Span, str]] = set()
 
     @property
@@ -70,33 +73,20 @@ class Build:
         first = next(iter(self.inputs.values()), None)
         return first.shape[0] if first and first.shape and not isinstance(first.shape[0], int) else None
 
-    def spend(self, steps: int) -> None:
-        self._steps_left -= steps
-        if self._steps_left < 0:
-            raise past_limit("the number of evaluation steps", limits.EVALUATION_STEPS)
-
-    def count_nodes(self, extra: int = 0) -> None:
-        self._last_serial -= extra
-        if self.nodes_left() < 0:
-            raise past_limit("the number of graph nodes", limits.GRAPH_NODES)
-
-    def nodes_left(self) -> int:
-        # Asking for a serial number uses one up.
-        self._last_serial += 1
-        return self._last_serial - next_serial()
-
     def begin(
-        self, kind: str, title: str, path: str, span: Span, inputs: list[Value], settings: object = None
+        self, kind: StepKind, title: str, path: str, span: Span, inputs: list[Value], settings: object = None
     ) -> Step:
-        step = Step(kind, title, path, span, self.step, inputs, settings=settings)  # type: ignore[arg-type]
+        self.spend(1 + len(inputs) // 2 + len(path) // 32)
+        step = Step(kind, title, path, span, self.step, inputs, settings=settings)
         self.step.children.append(step)
         return step
 
     def weight(self, step: Step, name: str, shape: Shape, init: Init, statistic: bool = False) -> Value:
         sizes = tuple([dims.fixed(size, "a weight's shape") for size in shape])
         check_shape(sizes)
-        if len(name) > _LONGEST_NAME:
-            raise past_limit("the length of a weight's name", _LONGEST_NAME)
+        if len(name) > limits.WEIGHT_NAME:
+            raise past_limit("the length of a weight's name", limits.WEIGHT_NAME)
+        self.spend(2 + len(name) // 32)
         earlier = self.weights.get(name)
         if earlier is None:
             self.weights[name] = Weight(name, sizes, init, statistic)()
@@ -104,6 +94,10 @@ class Build:
             self.unshared_weights += 1
         elif not self.reusing:
             help = "give each its own label, or use `shared` for one set of weights"
+            if self.owners[name].span == step.span:
+                help = (
+                    "label the loop or chain around it, which numbers its steps, or use `shared` for one set"
+                )
             raise Problem("duplicate-weight", f"two weights are named `{name}`", help, about=[earlier])
         elif earlier.shape != sizes:
             message = f"the shared `{name}` is {earlier}, but this input needs {dims.show(sizes)}"
@@ -115,18 +109,38 @@ class Build:
     def report(self, problem: Problem, span: Span, operands: Sequence[Span] = ()) -> None:
         """Records the problem, once per place. A limit ends the build."""
         span = problem.span or span
+        if problem.code in WARNING_CODES:
+            if self.budget.warnings < _MOST_WARNINGS and (span, problem.code) not in self._reported:
+                self.budget.warnings += 1
+                self._record(problem, span, operands)
+            return
+        self.failed = True
+        if not self.budget.admits_error(span):
+            problem = too_many_errors()
         if (span, problem.code) not in self._reported:
-            self._reported.add((span, problem.code))
-            diagnostic = Diagnostic(problem.code, problem.message, span, problem.help)
-            explain_sizes(diagnostic, problem.about, operands, self.step, self.inputs)
-            calls = [f"in {name}, called at {place}" for name, place in reversed(self.calls)]
-            if len(calls) > _SHOWN_CALLS:
-                calls[_SHOWN_CALLS - 2 : -1] = [f"... and {len(calls) - _SHOWN_CALLS + 1} more calls"]
-            diagnostic.notes += calls
-            self.diagnostics.append(diagnostic)
-            self.failed |= diagnostic.severity == "error"
+            self._record(problem, span, operands)
         if problem.code == "limit":
             raise Stop
+        for other in problem.others:
+            self.report(other, span)
+
+    def _record(self, problem: Problem, span: Span, operands: Sequence[Span]) -> None:
+        self._reported.add((span, problem.code))
+        diagnostic = problem.at(span)
+        self.diagnostics.append(diagnostic)
+        explain_sizes(diagnostic, problem.about, operands, self.step, self.inputs)
+        calls = [f"in {name}, called at {place}" for name, place in reversed(self.calls)]
+        if len(calls) > _SHOWN_CALLS:
+            calls[_SHOWN_CALLS - 2 : -1] = [f"... and {len(calls) - _SHOWN_CALLS + 1} more calls"]
+        diagnostic.notes += calls
+        if problem.code in _SIZE_ERRORS and problem.about and self.suspicions:
+            place, suspicion = next(iter(self.suspicions.items()))
+            diagnostic.labels = [label for label in diagnostic.labels if label[0] != place]
+            if place != span:
+                diagnostic.labels.append((place, suspicion.message))
+            diagnostic.help = suspicion.help
+        elif problem.code in _SIZE_ERRORS and problem.about and self.batch_note:
+            diagnostic.notes.append(self.batch_note)
 
 
 def check_shape(shape: Shape) -> None:

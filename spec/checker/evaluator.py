@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from netc.spec import limits, syntax
 from netc.spec.checker import operators, patterns
 from netc.spec.checker.application import Applier
-from netc.spec.checker.arguments import Given, make_layer, match_arguments
+from netc.spec.checker.arguments import Given, make_layer, match_arguments, tensor_advice
 from netc.spec.checker.build import Build
 from netc.spec.checker.functions import FUNCTIONS, as_list
 from netc.spec.checker.values import (
@@ -17,6 +17,7 @@ from netc.spec.checker.values import (
     Bound,
     Builtin,
     Env,
+    Failed,
     Function,
     Named,
     Scope,
@@ -32,9 +33,9 @@ from netc.spec.checker.values import (
 from netc.spec.diagnostics import Problem, past_limit
 from netc.spec.dims import Symbolic, fixed
 from netc.spec.graph import Value
-from netc.spec.layers import LAYERS
+from netc.spec.layers import LAYERS, Layer
 from netc.spec.layers.shapes import Expect
-from netc.spec.source import Span
+from netc.spec.source import Span, quoted
 
 if TYPE_CHECKING:
     from netc.spec.modules import Module
@@ -45,9 +46,11 @@ class Evaluator:
         self.build = build
         self.applier = Applier(self)
         self._constants: dict[Span, object] = {}
+        # One instance serves every use of a layer without settings.
+        self._bare: dict[type[Layer], Layer] = {}
         self._depth = 0
 
-    def evaluate(self, expr: syntax.Expr, env: Env) -> Any:
+    def evaluate(self, expr: syntax.Expr, env: Env) -> object:
         if env.module.faulty and expr.span in env.module.faulty:
             return FAILED
         try:
@@ -57,11 +60,11 @@ class Evaluator:
             self.build.report(problem, expr.span)
             return FAILED
 
-    def evaluate_all(self, expressions: list[syntax.Expr], env: Env) -> Any:
+    def evaluate_all(self, expressions: list[syntax.Expr], env: Env) -> list[object] | Failed:
         values = [self.evaluate(expr, env) for expr in expressions]
-        return FAILED if any(value is FAILED for value in values) else values
+        return FAILED if FAILED in values else values
 
-    def deeper(self, function: Callable[[], Any]) -> Any:
+    def deeper(self, function: Callable[[], object]) -> object:
         """Runs one call of a definition."""
         if self._depth >= limits.CALL_DEPTH:
             raise past_limit("the depth of calls", limits.CALL_DEPTH)
@@ -70,6 +73,9 @@ class Evaluator:
             return function()
         finally:
             self._depth -= 1
+
+    def _evaluate_deeper(self, expr: syntax.Expr, env: Env) -> object:
+        return self.deeper(lambda: self.evaluate(expr, env))
 
     def name(self, expr: syntax.Name, env: Env) -> object:
         name = expr.text
@@ -85,8 +91,6 @@ class Evaluator:
             raise Problem(
                 "misplaced", "`param` must be the whole right side of a binding", "write `w = param([H, H])`"
             )
-        if env.module.diagnostics or not env.module.complete:
-            return FAILED
         help = "`expect` names a size only once a tensor has reached it"
         raise Problem("unknown-name", f"`{name}` has no value yet", help)
 
@@ -94,7 +98,7 @@ class Evaluator:
         if definition.span not in self._constants:
             value, env = definition.value, Env(module, Scope(""), {})
             assert value is not None
-            self._constants[definition.span] = self.deeper(lambda: self.evaluate(value, env))
+            self._constants[definition.span] = self._evaluate_deeper(value, env)
         return self._constants[definition.span]
 
     def unary(self, expr: syntax.Unary, env: Env) -> object:
@@ -105,9 +109,9 @@ class Evaluator:
             return not operators.truth(value, "not")
         if isinstance(value, Value):
             return self.applier.operate("-", "*", value, -1, expr.span, env, ())
-        if not (is_number(value) or isinstance(value, Symbolic)):
-            raise Problem("wrong-type", f"`-` does not take {describe(value)}")
-        return -value
+        if is_number(value) or isinstance(value, Symbolic):
+            return -value
+        raise Problem("wrong-type", f"`-` does not take {describe(value)}")
 
     def operation(self, expr: syntax.Operation, env: Env) -> object:
         first = expr.operands[0]
@@ -119,6 +123,7 @@ class Evaluator:
                 value = self.evaluate(operand, env)
                 value = value if value is FAILED else operators.truth(value, symbol)
                 continue
+            self.build.spend(1)
             other, span = self.evaluate(operand, env), left.to(operand.span)
             if value is FAILED or other is FAILED:
                 value = FAILED
@@ -137,8 +142,7 @@ class Evaluator:
 
     def call(self, expr: syntax.Call, env: Env) -> object:
         callee = self.evaluate(expr.callee, env)
-        while isinstance(callee, Bound):
-            callee = callee.inner
+        callee = callee.inner if isinstance(callee, Bound) else callee
         if isinstance(callee, Uncalled) and callee.what is Expect and len(expr.arguments) == 1:
             return self._expect(expr, env)
         arguments = self.arguments(expr, env)
@@ -147,8 +151,16 @@ class Evaluator:
         if isinstance(callee, Uncalled):
             return self.instantiate(callee, arguments, expr.span, env.scope)
         if not isinstance(callee, Function):
-            help = "apply a layer with `->`: `x -> f`" if is_layer(callee) else None
-            raise Problem("wrong-type", f"{describe(callee)} takes no settings", help)
+            written = quoted(expr.callee.span)
+            help = tensor_advice(written, arguments) if is_layer(callee) else None
+            if written in LAYERS or written in FUNCTIONS:
+                help = f"this `{written}` hides the built-in one; give it another name"
+            what = (
+                "has its settings already"
+                if is_layer(callee)
+                else f"is {describe(callee)}, and takes no settings"
+            )
+            raise Problem("wrong-type", f"`{written}` {what}", help)
         if named := next((argument.name for argument in arguments if argument.name), None):
             raise Problem("unknown-setting", f"`{callee.name}` takes no named values", span=named.span)
         self.build.spend(
@@ -156,7 +168,7 @@ class Evaluator:
         )
         return self._counted(callee.call(*[argument.value for argument in arguments]))
 
-    def arguments(self, expr: syntax.Call, env: Env) -> Any:
+    def arguments(self, expr: syntax.Call, env: Env) -> list[Given] | Failed:
         values = self.evaluate_all([argument.value for argument in expr.arguments], env)
         if values is FAILED:
             return FAILED
@@ -170,27 +182,34 @@ class Evaluator:
         type = syntax.Type(shape.span, None, shape.items)
 
         def matcher(x: Value) -> None:
+            self.build.spend(len(type.sizes))
             patterns.match(x, type, env, self.evaluate, "the tensor here")
 
         layer, places = make_layer(Expect, [Given(name, matcher, shape.span)])
         return Builtin(layer, expr.span, places)
 
-    def instantiate(self, callee: Uncalled, arguments: list[Given], span: Span, scope: Scope) -> Any:
+    def instantiate(
+        self, callee: Uncalled, arguments: list[Given], span: Span, scope: Scope
+    ) -> Builtin | BlockCall:
         if not isinstance(callee.what, tuple):
-            self.build.spend(2 + sum(len(a.value) for a in arguments if isinstance(a.value, list)))
+            if not arguments and callee.what in self._bare:
+                return Builtin(self._bare[callee.what], span, {})
+            self.build.spend(3 + sum(_size(argument.value) for argument in arguments))
             layer, places = make_layer(callee.what, arguments)
-            return Builtin(layer, span, places)
+            if not arguments:
+                self._bare[callee.what] = layer
+            return Builtin(layer, span, places, sum(argument.name is None for argument in arguments))
         module, definition = callee.what
         names = [parameter.name.text for parameter in definition.parameters]
         required = [parameter.name.text for parameter in definition.parameters if parameter.default is None]
+        self.build.spend(2 + len(names))
         given = match_arguments(callee.name, names, required, arguments)
-        self.build.spend(len(names))
         env = Env(module, scope, {})
         for name, default in definition.parameters:
             if name.text in given:
                 env.names[name.text] = given[name.text].value
             elif default is not None:
-                env.names[name.text] = self.deeper(lambda default=default: self.evaluate(default, env))  # type: ignore[misc]
+                env.names[name.text] = self._evaluate_deeper(default, env)
         return BlockCall(module, definition, env.names, span)
 
     def index(self, expr: syntax.Index, env: Env) -> object:
@@ -219,6 +238,7 @@ class Evaluator:
             return FAILED
         steps = []
         for item in as_list(items, "for"):
+            self.build.spend(1 + len(expr.names) // 4)
             names = dict(zip([name.text for name in expr.names], unpack(item, expr.names), strict=True))
             step = self.evaluate(expr.body, env.inner(names))
             if step is FAILED:
@@ -256,16 +276,33 @@ class Evaluator:
             return FAILED
         return Series([(value, step.span) for value, step in zip([head, *others], expr.steps, strict=True)])
 
-    def feed(self, x: Any, steps: list[syntax.Expr], env: Env) -> Any:
+    def feed(self, x: object, steps: list[syntax.Expr], env: Env) -> object:
         """Applies each step once it is evaluated, so that later ones see the sizes that `expect` names."""
         for step in steps:
             layer = self.evaluate(step, env)
-            x = (
-                FAILED
-                if x is FAILED or layer is FAILED
-                else self.applier.apply(layer, x, step.span, env.scope)
-            )
+            if x is FAILED or layer is FAILED:
+                x = FAILED
+                self._abandon(step, env)
+            else:
+                x = self.applier.apply(layer, x, step.span, env.scope)
         return x
+
+    def _abandon(self, step: syntax.Expr, env: Env) -> None:
+        """No tensor reaches the step, so the sizes that it would name have failed too."""
+        pending = [step]
+        while pending:
+            self.build.spend(1)
+            match expr := pending.pop():
+                case syntax.Call(_, syntax.Name(_, "expect"), [(_, syntax.List(_, sizes))]):
+                    patterns.abandon(sizes, env)
+            pending += syntax.children(expr)
+
+
+def _size(value: object) -> int:
+    """How many items Pydantic may look at: no setting nests lists more than two deep."""
+    if not isinstance(value, list):
+        return 0
+    return len(value) + sum(len(item) for item in value if isinstance(item, list))
 
 
 _RULES: dict[type, Callable[[Evaluator, Any, Env], object]] = {

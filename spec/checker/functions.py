@@ -1,7 +1,6 @@
 """The built-in functions on compile-time values."""
 
 from collections.abc import Callable
-from typing import Any
 
 from netc.spec import dims, limits
 from netc.spec.checker.values import Function, describe, is_number
@@ -26,7 +25,7 @@ def _function(name: str, fewest: int, most: int, usage: str) -> Callable[[Callab
     return register
 
 
-def _number(value: Any, who: str, whole: bool = False) -> Any:
+def _number(value: object, who: str, whole: bool = False) -> float:
     if isinstance(value, Symbolic):
         dims.fixed(value, "a loop" if who == "range" else f"`{who}`")
     if not is_number(value) or (whole and not isinstance(value, int)):
@@ -51,7 +50,7 @@ def checked_length(length: int) -> None:
 
 @_function("range", 1, 3, "`range(stop)`, `range(start, stop)` or `range(start, stop, step)`")
 def _range(*bounds: object) -> list[int]:
-    numbers = [_number(bound, "range", whole=True) for bound in bounds]
+    numbers = [int(_number(bound, "range", whole=True)) for bound in bounds]
     if numbers[2:] == [0]:
         raise Problem("bad-value", "the step of `range` cannot be 0")
     values = range(*numbers)

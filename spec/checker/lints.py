@@ -7,13 +7,14 @@ from netc.spec.graph import Value
 
 def unused_results(build: Build, used: set[Value]) -> None:
     """Warns at the end of each dead chain, and at a dead block rather than inside it."""
-    read = {
-        x for step in build.root.walk() if not step.children for x in step.inputs if x not in step.outputs
-    }
+    read: set[Value] = set()
+    for step in build.root.walk():
+        if not step.children:
+            read |= set(step.inputs).difference(step.outputs)
     pending = list(build.root.children)
     while pending:
         step = pending.pop()
-        made = [value for value in step.outputs if value not in step.inputs]
+        made = set(step.outputs).difference(step.inputs)
         if step.kind == "input" or not made or not used.isdisjoint(made):
             pending += step.children
         elif read.isdisjoint(made):

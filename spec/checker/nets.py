@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-import gc
 import numbers
-import sys
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, NamedTuple
 
-from netc.spec import dims, syntax
+from netc.spec import dims, limits, syntax
 from netc.spec.checker import lints, operators, patterns
 from netc.spec.checker.arguments import Given
-from netc.spec.checker.bodies import run_definition
-from netc.spec.checker.build import Build, Stop
+from netc.spec.checker.bodies import SizeOf, run_definition
+from netc.spec.checker.budget import Budget, Stop
+from netc.spec.checker.build import Build
 from netc.spec.checker.evaluator import Evaluator
-from netc.spec.checker.values import FAILED, Env, Scope, Uncalled
-from netc.spec.diagnostics import Diagnostic, Problem, SpecError
+from netc.spec.checker.functions import checked_length
+from netc.spec.checker.values import FAILED, BlockCall, Env, Scope, Uncalled
+from netc.spec.diagnostics import Diagnostic, Problem, SpecError, past_limit
 from netc.spec.errors import NetcError
 from netc.spec.graph import Node, Value, trace
 from netc.spec.names import is_builtin
@@ -28,65 +28,82 @@ from netc.spec.suggest import did_you_mean
 if TYPE_CHECKING:
     from netc.spec.modules import Module
 
-# Room for the deepest calls of the most deeply nested expressions. These frames use no C stack.
-_FRAMES = 150_000
-_RESERVED = ("seed", "step", "lr")
+_RESERVED = ("seed", "step", "lr", "loss")
 
 
-def build_net(
-    module: Module,
-    definition: syntax.Definition,
-    settings: Mapping[str, object],
-    rebuild: Callable[[Mapping[str, object]], CheckedNet],
-    strict: bool,
-) -> tuple[CheckedNet | None, Step, list[Diagnostic]]:
-    """The net unless it has errors, its steps and its diagnostics. `strict` refuses unknown settings."""
-    name = definition.name
-    build = Build(Step("net", name.text, "", name.span, None, []))
-    known = [parameter.name.text for parameter in definition.parameters]
-    plain = {key: _plain(key, value) for key, value in settings.items()}
-    sizes = {key: value for key, value in plain.items() if key not in known}
+class Request(NamedTuple):
+    module: Module
+    definition: syntax.Definition
+    settings: Mapping[str, object]
+    rebuild: Callable[[Mapping[str, object]], CheckedNet]
+    # Whether to refuse settings that the net lacks.
+    strict: bool
+    # Whether the file and its imports are free of errors so far. If not, the build only looks for more.
+    clean: bool
 
-    def size_of(symbol: str) -> dims.Dim:
-        known.append(symbol)
-        return patterns.given_size(symbol, sizes)
 
-    sys.setrecursionlimit(max(sys.getrecursionlimit(), _FRAMES))
-    # A large graph is all live objects, and collecting among them would take most of the time.
-    collecting = gc.isenabled()
-    gc.disable()
-    net = None
+def build_net(request: Request, budget: Budget) -> tuple[CheckedNet | None, Step, list[Diagnostic]]:
+    """The net unless it has errors, its steps and its diagnostics."""
+    try:
+        return _attempt(request, budget)
+    except RecursionError:
+        limits.make_room()
+    return _attempt(request, budget)
+
+
+def _attempt(request: Request, budget: Budget) -> tuple[CheckedNet | None, Step, list[Diagnostic]]:
+    name = request.definition.name
+    build = Build(Step("net", name.text, "", name.span, None, []), budget)
+    net, metering = None, dims.meter.set(budget.spend)
     try:
         try:
-            result = _run(Evaluator(build), module, definition, plain, size_of)
+            net = _build(request, build)
         except Problem as problem:
             build.report(problem, name.span)
-        if not build.failed and result is not FAILED and not module.diagnostics:
-            if strict and (unknown := [key for key in plain if key not in known]):
-                help = did_you_mean(unknown[0], known) or f"it has {', '.join(known) or 'none'}"
-                raise NetcError(f"`{name.text}` has no setting or symbolic size `{unknown[0]}`", help)
-            net = _finish(build, {key: value for key, value in plain.items() if key in known}, rebuild)
     except Stop:
-        pass
+        budget.stopped = True
     finally:
-        if collecting:
-            gc.enable()
+        dims.meter.reset(metering)
     return None if build.failed else net, build.root, build.diagnostics
 
 
-def _plain(name: str, value: object) -> object:
+def _build(request: Request, build: Build) -> CheckedNet | None:
+    build.spend(20)
+    known = dict.fromkeys(parameter.name.text for parameter in request.definition.parameters)
+    settings = {key: _plain(key, value) for key, value in request.settings.items()}
+    sizes = {key: value for key, value in settings.items() if key not in known}
+
+    def size_of(symbol: str) -> dims.Dim:
+        known[symbol] = None
+        return patterns.given_size(symbol, sizes)
+
+    result = _run(Evaluator(build), request.module, request.definition, settings, size_of)
+    if build.failed or result is FAILED or not request.clean:
+        return None
+    if request.strict and (unknown := [key for key in settings if key not in known]):
+        help = did_you_mean(unknown[0], known) or f"it has {', '.join(known) or 'none'}"
+        raise NetcError(f"`{build.root.title}` has no setting or symbolic size `{unknown[0]}`", help)
+    return _finish(build, {key: value for key, value in settings.items() if key in known}, request.rebuild)
+
+
+def _plain(name: str, value: object, depth: int = 0) -> object:
     """A Python value, or NumPy's, as the language has it."""
-    if isinstance(value, list | tuple):
-        return [_plain(name, item) for item in value]
     if value is None or isinstance(value, bool | str):
         return value
     try:
+        if depth > limits.NESTING:
+            raise past_limit("the nesting of this list", limits.NESTING)
+        if isinstance(value, list | tuple | range):
+            checked_length(len(value))
+            return [_plain(name, item, depth + 1) for item in value]
         if isinstance(value, numbers.Real):
             return operators.within_limits(
                 int(value) if isinstance(value, numbers.Integral) else float(value)
             )
     except Problem as problem:
         raise NetcError(f"cannot set `{name}`: {problem.message}") from problem
+    if hasattr(value, "tolist") and depth < 2:
+        return _plain(name, value.tolist(), depth + 1)
     raise NetcError(f"cannot set `{name}`: a setting is a number, text, truth value, none or list")
 
 
@@ -95,7 +112,7 @@ def _run(
     module: Module,
     definition: syntax.Definition,
     settings: Mapping[str, object],
-    size_of: Any,
+    size_of: SizeOf,
 ) -> object:
     name, scope = definition.name, Scope("")
     arguments = []
@@ -112,6 +129,7 @@ def _run(
                 "missing-setting", f"`{name.text}` is a template, and needs `{parameter.text}`", help
             )
     call = evaluator.instantiate(Uncalled(name.text, (module, definition)), arguments, name.span, scope)
+    assert isinstance(call, BlockCall)
     evaluator.build.root.settings = call.settings
     return run_definition(evaluator, call, None, scope, "", size_of)
 
@@ -147,6 +165,8 @@ def _finish(
     _check_names(build, weights)
     _check_targets(build, for_outputs)
     if not build.failed:
+        for span, suspicion in build.suspicions.items():
+            build.report(suspicion, span)
         lints.unused_results(build, for_outputs | for_loss | _values(build.inner_losses))
         lints.untrained_weights(build, for_outputs, for_loss)
     return CheckedNet(
@@ -172,7 +192,7 @@ def _check_names(build: Build, weights: Mapping[str, Value]) -> None:
     """In a compiled graph, inputs, outputs, weights and what training adds share one namespace."""
     for name, span in [*build.places.items(), *[(name, build.owners[name].span) for name in weights]]:
         clash = name in weights and name in build.places
-        if clash or name in (*_RESERVED, "loss") or name.startswith(("grad.", "next.")):
+        if clash or name in _RESERVED or name.startswith(("grad.", "next.")):
             owner = (
                 "a weight"
                 if clash
@@ -186,12 +206,14 @@ def _check_names(build: Build, weights: Mapping[str, Value]) -> None:
 
 def _check_targets(build: Build, for_outputs: set[Value]) -> None:
     known = {name for value in build.inputs.values() for size in value.shape for name in dims.names(size)}
+    own = {
+        name for value in build.targets.values() for size in value.shape for name in dims.names(size)
+    } - known
+    # An output may not use a size that only a target reveals, either.
+    used = {size for v in for_outputs for size in (*v.shape, *v.op.across(v.node))} if own else set()
+    leaked = own & {name for size in used for name in dims.names(size)}
     for target, value in build.targets.items():
-        own = {name for size in value.shape for name in dims.names(size)} - known
-        # An output may not use a size that only a target reveals, either.
-        sized = own and any(
-            own & dims.names(size) for v in for_outputs for size in (*v.shape, *v.op.across(v.node))
-        )
+        sized = any(leaked & dims.names(size) for size in value.shape)
         if value in for_outputs or sized:
             message = f"an output depends on the target `{target}`, which only a loss may read"
             problem = Problem(

@@ -31,12 +31,14 @@ _VERBS = {"+": "add", "-": "subtract", "*": "multiply", "/": "divide", "**": "ta
 
 def _refusal(symbol: str, a: object, b: object) -> Problem:
     help = None
-    if is_layer(a) or is_layer(b):
+    if symbol == ">" and is_layer(b):
+        help = "the arrow is `->`"
+    elif is_layer(a) or is_layer(b):
         help = "apply a layer to a tensor first, as in `(x -> f) + x`, or write `[f, identity] -> add`"
     return Problem("wrong-type", f"`{symbol}` does not take {describe(a)} and {describe(b)}", help)
 
 
-def within_limits(value: Any) -> Any:
+def within_limits(value: object) -> object:
     if isinstance(value, float) and not math.isfinite(value):
         raise Problem("limit", "this number is too large: floats must be finite")
     if isinstance(value, int) and abs(value) >= limits.INTEGER:
@@ -49,6 +51,7 @@ def truth(value: object, who: str) -> bool:
         dims.fixed(value, f"`{who}`")
     if not isinstance(value, bool):
         help = "conditions are settled at compile time" if isinstance(value, Value) else None
+        help = f"compare it: `{value} != 0`" if is_number(value) else help
         raise Problem("wrong-type", f"`{who}` takes true or false, not {describe(value)}", help)
     return value
 
@@ -64,9 +67,8 @@ def on_values(symbol: str, a: Any, b: Any, spend: Callable[[int], None]) -> obje
     if symbol in ("/", "//", "%") and b == 0:
         raise Problem("bad-value", "division by zero")
     if isinstance(a, Symbolic) or isinstance(b, Symbolic):
-        result = _on_sizes(symbol, a, b)
-        spend(sum(x.term_count for x in (a, b, result) if isinstance(x, Symbolic)) * 8)
-        return result
+        spend(2)
+        return _on_sizes(symbol, a, b)
     return _ORDER[symbol](a, b) if symbol in _ORDER else within_limits(_on_numbers(symbol, a, b))
 
 
@@ -113,6 +115,7 @@ def _equal(a: object, b: object, spend: Callable[[int], None]) -> bool:
         if isinstance(a, list) and isinstance(b, list):
             if len(a) != len(b):
                 return False
+            spend(len(a) // 4)
             pending += zip(a, b, strict=True)
         elif a is None or b is None:
             if a is not b:
@@ -122,10 +125,10 @@ def _equal(a: object, b: object, spend: Callable[[int], None]) -> bool:
                 "wrong-type", "tensors cannot be compared", "conditions are settled at compile time"
             )
         elif isinstance(a, Symbolic) or isinstance(b, Symbolic):
-            if not (is_size(a) and is_size(b)) or dims.fixed(a - b, "a comparison"):  # type: ignore[operator]
+            if not (is_size(a) and is_size(b)) or dims.fixed(a - b, "a comparison"):
                 return False
         elif isinstance(a, Uncalled) and isinstance(b, Uncalled):
-            if a.what != b.what:
+            if a.identity is not b.identity:
                 return False
         elif (
             a != b

@@ -1,5 +1,6 @@
 """Adds to a diagnostic where the sizes that it quotes came from, and a way out of a mismatch."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 from netc.spec import dims
@@ -10,7 +11,9 @@ from netc.spec.net import Step
 from netc.spec.primitives.leaves import Weight
 from netc.spec.source import Span
 
-_LARGEST_MULTIPLE = 1024
+_LARGEST_MULTIPLE = 4096
+# How far back the origin of a size is looked for.
+_MOST_STEPS = 2_000
 
 
 def explain_sizes(
@@ -26,7 +29,7 @@ def explain_sizes(
         differing = [
             axis for axis, (a, b) in enumerate(zip(about[0].shape, about[1].shape, strict=True)) if a != b
         ]
-    block = _enclosing_block(here)
+    block, outside = _enclosing_block(here), []
     for value in about:
         axes: list[list[int]] = [[axis] for axis in differing] or [list(range(value.rank))]
         makers = [value.node.origin] if diagnostic.severity == "warning" else [_maker(value, a) for a in axes]
@@ -39,10 +42,19 @@ def explain_sizes(
                 else _effect(maker, value)
             )
             if _enclosing_block(maker.parent) is not block:
-                diagnostic.notes.append(f"{maker.path or maker.title} {text}, at {maker.span}")
+                who = f"`{maker.title} {maker.path}`" if maker.kind == "input" else maker.path or maker.title
+                outside.append(f"{who} {text}, at {maker.span}")
             elif maker.span != diagnostic.span and (maker.span, text) not in diagnostic.labels:
                 diagnostic.labels.append((maker.span, text))
-    if differing and diagnostic.code == "shape-mismatch":
+    diagnostic.notes += dict.fromkeys(outside)
+    firsts = {value.shape[0] for value in about if value.shape}
+    if (
+        diagnostic.code == "shape-mismatch"
+        and len(firsts) == 2
+        and all(str(n).isidentifier() for n in firsts)
+    ):
+        diagnostic.help = "sizes with different names may differ; if both are the batch, give it one name"
+    elif differing and diagnostic.code == "shape-mismatch":
         pairs = [(about[0].shape[axis], about[1].shape[axis]) for axis in differing]
         diagnostic.help = (
             _multiple(pairs, inputs) or diagnostic.help or _projection(about, differing, operands)
@@ -58,10 +70,12 @@ def _enclosing_block(step: Step | None) -> Step | None:
 def _maker(value: Value, axes: list[int]) -> Step | None:
     """The last step that changed these sizes or the type."""
     step = value.node.origin
-    while step is not None and not isinstance(value.op, Weight):
+    for _ in range(_MOST_STEPS):
+        if step is None or isinstance(value.op, Weight):
+            break
         same = [
             x
-            for x in step.inputs
+            for x in step.inputs[:9]
             if (x.rank, x.dtype) == (value.rank, value.dtype) and x.node.origin is not step
         ]
         source = next((x for x in same if all(x.shape[axis] == value.shape[axis] for axis in axes)), None)
@@ -96,8 +110,9 @@ def _multiple(pairs: list[tuple[Dim, Dim]], inputs: Mapping[str, Value]) -> str 
         names = dims.names(a) | dims.names(b)
         if not dims.names(a) or dims.names(a) != dims.names(b):
             continue
+        period = math.lcm(dims.period(a), dims.period(b)) if len(f"{a}{b}") < 500 else 1
         try:
-            for factor in range(2, _LARGEST_MULTIPLE + 1 if len(f"{a}{b}") < 200 else 0):
+            for factor in [n for n in range(2, _LARGEST_MULTIPLE + 1) if period % n == 0]:
                 scaled = {name: factor * dims.symbol(name) for name in names}
                 if dims.substitute(a, scaled) == dims.substitute(b, scaled):
                     factors |= scaled

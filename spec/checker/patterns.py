@@ -2,15 +2,17 @@
 
 from collections.abc import Callable, Mapping
 
-from netc.spec import dims, syntax
+from netc.spec import dims, limits, syntax
 from netc.spec.checker.build import check_shape
 from netc.spec.checker.values import FAILED, Env, describe, is_size
-from netc.spec.diagnostics import Problem
+from netc.spec.diagnostics import Code, Problem, past_limit
 from netc.spec.dims import Dim, Shape
 from netc.spec.graph import Value
 from netc.spec.names import is_wildcard, size_pattern
+from netc.spec.source import quoted
 
 Evaluate = Callable[[syntax.Expr, Env], object]
+_VARYING = "name a size that varies, as in `[N, 3, H, W]`"
 
 
 def _unbound(size: syntax.Expr, env: Env) -> tuple[str, int] | None:
@@ -23,10 +25,13 @@ def _unbound(size: syntax.Expr, env: Env) -> tuple[str, int] | None:
 def _size(size: syntax.Expr, env: Env, evaluate: Evaluate) -> Dim | None:
     """None if its evaluation has failed."""
     value = evaluate(size, env)
-    if value is not FAILED and not is_size(value):
+    if value is FAILED:
+        return None
+    if not is_size(value):
         help = "`/` gives a float; `//` gives an integer" if isinstance(value, float) else None
+        help = _VARYING if value is None else help
         raise Problem("wrong-type", f"a size is an integer, not {describe(value)}", help, span=size.span)
-    return None if value is FAILED else value  # type: ignore[return-value]
+    return value
 
 
 def abandon(sizes: list[syntax.Expr], env: Env) -> None:
@@ -38,10 +43,10 @@ def abandon(sizes: list[syntax.Expr], env: Env) -> None:
 
 def match(x: Value, type: syntax.Type, env: Env, evaluate: Evaluate, what: str) -> None:
     """Checks x against the type, and binds the type's new names. No `dtype` accepts any."""
-    written = " ".join(type.span.text.split())
 
-    def mismatch(code: str, detail: str | None = None) -> Problem:
-        return Problem(code, f"{what} must be {written}, not {x}", detail, about=[x], span=type.span)  # type: ignore[arg-type]
+    def mismatch(code: Code, detail: str | None = None) -> Problem:
+        message = f"{what} must be {quoted(type.span, 200)}, not {x}"
+        return Problem(code, message, detail, about=[x], span=type.span)
 
     try:
         if type.dtype not in (None, x.dtype):
@@ -58,7 +63,7 @@ def match(x: Value, type: syntax.Type, env: Env, evaluate: Evaluate, what: str) 
                     )
                 env.names[found[0]] = actual // found[1]
             elif not is_wildcard(size) and (wanted := _size(size, env, evaluate)) not in (None, actual):
-                known = "" if str(wanted) == size.span.text else f" ({size.span.text})"
+                known = "" if str(wanted) == size.span.text else f" ({quoted(size.span)})"
                 raise mismatch("shape-mismatch", f"axis {axis} is {actual}, not {wanted}{known}")
     finally:
         abandon(type.sizes, env)
@@ -70,6 +75,8 @@ def declare(
     """The shape of a net's input, whose new names take `size_of` them. None if an evaluation has failed."""
     shape = []
     try:
+        if len(type.sizes) > limits.RANK:
+            raise past_limit("the rank of this type", limits.RANK, type.span)
         for axis, size in enumerate(type.sizes):
             if found := _unbound(size, env):
                 env.names[found[0]] = size_of(found[0])
@@ -77,8 +84,7 @@ def declare(
             if value is None:
                 return None
             if dims.is_below(value, 1):
-                help = "name a size that varies, as in `[N, 3, H, W]`"
-                raise Problem("bad-input", f"a size must be 1 or more, not {value}", help, span=size.span)
+                raise Problem("bad-input", f"a size must be 1 or more, not {value}", _VARYING, span=size.span)
             shape.append(value)
     finally:
         abandon(type.sizes, env)
@@ -88,8 +94,8 @@ def declare(
 
 def given_size(name: str, settings: Mapping[str, object]) -> Dim:
     value = settings.get(name, dims.symbol(name))
-    if not is_size(value) or dims.is_below(value, 1):  # type: ignore[arg-type]
+    if not is_size(value) or dims.is_below(value, 1):
         raise Problem(
             "bad-input", f"the size {name} must be set to a positive integer, not {describe(value)}"
         )
-    return value  # type: ignore[return-value]
+    return value

@@ -1,6 +1,6 @@
 """Traces a limit on an int64 tensor's values back to the inputs that they come from."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 from netc.spec.graph import Value
 from netc.spec.net import Range
@@ -9,11 +9,14 @@ from netc.spec.primitives.leaves import Input, scalar_value
 from netc.spec.primitives.movement import Broadcast, Concat, Reshape, Slice, Split, Transpose
 
 
-def input_ranges(x: Value, limit: Range, sequences: Mapping[Value, Value]) -> Iterator[Range]:
+def input_ranges(
+    x: Value, limit: Range, sequences: Mapping[Value, Value], spend: Callable[[int], None]
+) -> Iterator[Range]:
     """The limits on named inputs that follow from this one. Values mixed from several inputs give none."""
     pending, seen = [(x, limit)], set()
     while pending:
         value, limit = entry = pending.pop()
+        spend(2 + len(limit.window) // 4 + len(value.node.outputs) // 32)
         if entry in seen:
             continue
         seen.add(entry)

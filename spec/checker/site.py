@@ -31,7 +31,7 @@ class OpenLoop:
         self.sequences: dict[Value, Value] = {}
         self.updates: dict[str, Value] = {}
         self._seed: Value | None = None
-        self._nodes_left = build.nodes_left()
+        self._nodes_left = build.budget.nodes_left()
 
     def state(self, initial: Value) -> Value:
         state = placeholder(initial)
@@ -59,8 +59,12 @@ class OpenLoop:
     def close(
         self, new_states: Sequence[Value], outputs: Sequence[Value], reverse: bool, unroll: bool
     ) -> tuple[Sequence[Value], Sequence[Value]]:
+        budget = self.build.budget
+        nodes = self._nodes_left - budget.nodes_left()
+        budget.spend(10 + nodes // 2)
         if unroll and isinstance(self.steps, int):
-            self.build.count_nodes((self._nodes_left - self.build.nodes_left()) * (self.steps - 1))
+            # Even an empty cell is cut out of the sequence and stacked again.
+            budget.count_nodes(max(nodes, 1) * (self.steps - 1))
         states = [*new_states, *self.updates.values()]
         last, stacked = close(self.initial, self.sequences, states, outputs, reverse, unroll)
         (self.outer or self.build).updates.update(zip(self.updates, last[len(new_states) :], strict=True))
@@ -74,7 +78,7 @@ class LayerSite:
         self._build = build
         self._step = step
         self._apply_cell = apply_cell
-        self.count_nodes = build.count_nodes
+        self.count_nodes = build.budget.count_nodes
 
     @property
     def batch(self) -> Dim | None:
@@ -101,7 +105,8 @@ class LayerSite:
         return Uniform(shape, build.draws)(build.loops[-1].seed() if build.loops else build.seed, first_row)
 
     def require_range(self, x: Value, role: str, low: int, high: Dim, ignore: int | None = None) -> None:
-        self._build.ranges += input_ranges(x, Range("", role, low, high, ignore), self._build.sequences)
+        build = self._build
+        build.ranges += input_ranges(x, Range("", role, low, high, ignore), build.sequences, build.spend)
 
     def use_lengths(self, x: Value, lengths: Value | None) -> None:
         who, build = self._step.title, self._build
@@ -130,7 +135,7 @@ class LayerSite:
         pending, seen = [x], {x}
         while pending:
             value = pending.pop()
-            self._build.spend(1)
+            self._build.spend(1 + len(self._build.made_from.get(value, ())) // 4)
             if value in self._build.padded:
                 return self._build.padded[value]
             sources = [

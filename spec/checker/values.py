@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from enum import Enum
+from typing import TYPE_CHECKING, Final, NamedTuple, TypeGuard
 
-from netc.spec import syntax
-from netc.spec.diagnostics import Problem
-from netc.spec.dims import Symbolic
+from netc.spec import limits, syntax
+from netc.spec.diagnostics import Problem, past_limit
+from netc.spec.dims import Dim, Symbolic
 from netc.spec.graph import Value
 from netc.spec.layers import Layer
 from netc.spec.layers.base import literal
@@ -16,8 +17,14 @@ from netc.spec.source import Span
 if TYPE_CHECKING:
     from netc.spec.modules import Module
 
-# The value of whatever has an error. It spreads in silence, so one cause gives one diagnostic.
-FAILED: Any = object()
+
+class Failed(Enum):
+    """The value of whatever has an error. It spreads in silence, so one cause gives one diagnostic."""
+
+    FAILED = "failed"
+
+
+FAILED: Final = Failed.FAILED
 
 
 class Function(NamedTuple):
@@ -38,14 +45,16 @@ class Uncalled(LayerValue):
     def __init__(self, name: str, what: type[Layer] | tuple[Module, syntax.Definition]) -> None:
         self.name = name
         self.what = what
+        self.identity = what[1] if isinstance(what, tuple) else what
 
 
 class Builtin(LayerValue):
-    def __init__(self, layer: Layer, span: Span, places: dict[str, Span]) -> None:
+    def __init__(self, layer: Layer, span: Span, places: dict[str, Span], unnamed: int = 0) -> None:
         self.layer = layer
         self.span = span
-        # Where each setting is written.
+        # Where each setting is written, and how many are given by position.
         self.places = places
+        self.unnamed = unnamed
 
 
 class BlockCall(LayerValue):
@@ -86,7 +95,7 @@ class Bound(LayerValue):
 
     def __init__(self, name: syntax.Name, inner: object) -> None:
         self.name = name
-        self.inner = inner
+        self.inner: object = inner.inner if isinstance(inner, Bound) else inner
         self.made_weights = False
 
 
@@ -130,8 +139,11 @@ class Env:
 
 
 def first_leaf(value: object) -> object:
+    depth = 0
     while isinstance(value, list) and value:
-        value = value[0]
+        value, depth = value[0], depth + 1
+    if depth > limits.NESTING:
+        raise past_limit("the nesting of this list", limits.NESTING)
     return value
 
 
@@ -148,12 +160,12 @@ def tensors_of(value: object) -> list[Value]:
     return [item for item in (value if isinstance(value, list) else [value]) if isinstance(item, Value)]
 
 
-def is_number(value: object) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool)
+def is_number(value: object) -> TypeGuard[float]:
+    return type(value) in (int, float)
 
 
-def is_size(value: object) -> bool:
-    return isinstance(value, int | Symbolic) and not isinstance(value, bool)
+def is_size(value: object) -> TypeGuard[Dim]:
+    return type(value) in (int, Symbolic)
 
 
 def describe(value: object) -> str:
@@ -165,6 +177,8 @@ def describe(value: object) -> str:
             return f"the function `{name}`"
         case Uncalled(name=name):
             return f"the layer `{name}`"
+        case Series(steps=[]):
+            return "an untaken `if`"
         case Symbolic():
             return f"the symbolic size {value}"
         case list() if is_data(value) or is_layer(value):
@@ -187,6 +201,10 @@ def unpack(value: object, names: list[syntax.Name]) -> list[object]:
 def check_nameable(value: object, how: str, span: Span) -> None:
     if isinstance(value, list) or not is_layer(value):
         help = "label each branch instead" if is_layer(value) else "put it on the layer: `x -> fc: dense(10)`"
+        if not is_layer(value) and not is_data(value):
+            help = (
+                f"a value is given with `=`: `{span.text} = {describe(value)}`" if how == "a label" else help
+            )
         raise Problem(
             "bad-label", f"{how} names a layer, a chain or a `for`, not {describe(value)}", help, span=span
         )

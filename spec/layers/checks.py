@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 
+from netc.spec import dims
 from netc.spec.diagnostics import Problem
+from netc.spec.dims import Shape
 from netc.spec.graph import Value
 from netc.spec.primitives.elementwise import cast
 
@@ -16,10 +18,24 @@ def floats(who: str, *tensors: Value) -> None:
             raise Problem("wrong-type", f"`{who}` takes float32, not {x}", help, about=[x])
 
 
-def integers(who: str, what: str, x: Value) -> None:
+def width(who: str, x: Value, axis: int) -> int:
+    """A size of x that decides the shape of a weight."""
+    size = x.shape[axis]
+    if isinstance(size, int):
+        return size
+    problem = dims.not_fixed(size, f"the shape of the weights of `{who}`")
+    problem.about = [x]
+    if x.node.origin and x.node.origin.title == "flatten":
+        problem.help = f"use `global_avgpool` in place of `flatten`, or {problem.help}"
+    raise problem
+
+
+def integers(who: str, what: str, x: Value, shape: Shape | None = None) -> None:
     if x.dtype != "int64":
         message = f"`{who}` takes {what} as int64, not as {x.dtype}"
-        raise Problem("wrong-type", message, "declare the type: `int64[...]`", about=[x])
+        raise Problem(
+            "wrong-type", message, f"declare the type: `int64{dims.show(shape or x.shape)}`", about=[x]
+        )
 
 
 def ranked(who: str, x: Value, layout: str, *ranks: int, help: str | None = None) -> None:
@@ -31,8 +47,10 @@ def channels_first(who: str, x: Value, *ranks: int) -> None:
     """A float tensor with a channel axis, and by default one or two spatial axes."""
     floats(who, x)
     ranks = ranks or (3, 4)
-    help = "give it spatial axes with `reshape`, or move this layer before the step that drops them"
-    ranked(who, x, " or ".join(_LAYOUTS[rank] for rank in ranks), *ranks, help=help if x.rank == 2 else None)
+    if x.rank not in ranks:
+        help = "give it spatial axes with `reshape`, or move this layer before the step that drops them"
+        advice = {2: help, 5: "it takes one or two spatial axes"}.get(x.rank)
+        ranked(who, x, " or ".join(_LAYOUTS[rank] for rank in ranks), *ranks, help=advice)
 
 
 def axis_of(x: Value, axis: int, setting: str = "axis") -> int:

@@ -16,6 +16,8 @@ from netc.spec.primitives.leaves import scalar
 from netc.spec.primitives.movement import Reshape, Slice, Transpose, replace_axis, reshape
 from netc.spec.primitives.reductions import Average, Softmax, mean, total
 
+_MOST_MOVES = 8
+
 
 def _average(losses: Value, count: Value | None = None) -> Value:
     return Average()(total(losses), count or scalar(dims.product(losses.shape)))
@@ -23,8 +25,9 @@ def _average(losses: Value, count: Value | None = None) -> Value:
 
 def _source(x: Value) -> Value:
     """What x is a rearrangement of."""
-    while isinstance(x.op, Reshape | Transpose | Slice):
-        x = x.node.inputs[0]
+    for _ in range(_MOST_MOVES):
+        if isinstance(x.op, Reshape | Transpose | Slice):
+            x = x.node.inputs[0]
     return x
 
 
@@ -43,12 +46,16 @@ class CrossEntropy(Layer):
         if logits.dtype == "int64" and labels.dtype == "float32":
             raise Problem("wrong-type", "`cross_entropy` takes the logits first", "write `[logits, labels]`")
         checks.floats(self.name, logits)
-        checks.integers(self.name, "labels", labels)
         checks.ranked(self.name, logits, "logits as [N, K], [N, T, K] or [N, K, H, W]", 2, 3, 4)
         axis = 2 if logits.rank == 3 else 1
-        if labels.shape != (wanted := replace_axis(logits.shape, axis)):
+        wanted = replace_axis(logits.shape, axis)
+        checks.integers(self.name, "class indices", labels, wanted)
+        if labels.shape != wanted:
             message = f"logits {logits} need labels int64{dims.show(wanted)}, not {labels}"
-            raise Problem("shape-mismatch", message, about=[logits, labels])
+            raise Problem("shape-mismatch", message, _label_advice(logits, labels), about=[logits, labels])
+        if logits.shape[axis] == 1:
+            help = "for two classes, give two logits, or use `binary_cross_entropy`"
+            site.warn("untrained-weights", "`cross_entropy` over one class is always 0", help, [logits])
         if isinstance(op := _source(logits).op, Softmax) and not op.log:
             message = "`cross_entropy` takes logits, and applies a softmax of its own"
             site.warn(
@@ -65,6 +72,18 @@ class CrossEntropy(Layer):
         if ignored is None:
             return _average(-picked)
         return _average(where(ignored, 0, -picked), total(1 - cast(ignored)))
+
+
+def _label_advice(logits: Value, labels: Value) -> str | None:
+    if labels.shape == logits.shape:
+        return "labels are the indices of classes, not one-hot vectors"
+    if labels.shape == (*logits.shape[:-1], 1):
+        return "labels have no axis of size 1 at the end"
+    if logits.rank == 3 and labels.shape == logits.shape[::2]:
+        return "the classes of a sequence come last: `transpose([0, 2, 1])`"
+    if logits.rank == 3 and labels.rank == 1:
+        return "for one label per sequence, give the recurrent layer `last = true`, or pool with `mean(1)`"
+    return "pool the image first, with `global_avgpool`" if (logits.rank, labels.rank) == (4, 1) else None
 
 
 class _Pointwise(Layer):

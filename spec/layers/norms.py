@@ -10,7 +10,7 @@ from netc.spec.dims import Dim
 from netc.spec.graph import Node, Value
 from netc.spec.layers import checks
 from netc.spec.layers.base import Layer, Site
-from netc.spec.layers.settings import ONES, ZEROS, Amount, Count, Fraction, Real, Small
+from netc.spec.layers.settings import ONES, ZEROS, Amount, Count, Epsilon, Fraction, Real, Small
 from netc.spec.primitives import normalization
 from netc.spec.primitives.leaves import scalar, vector
 from netc.spec.primitives.movement import along, reshape
@@ -27,7 +27,7 @@ class BatchNorm(Layer):
     """
 
     name = "batchnorm"
-    eps: Small = 1e-5
+    eps: Epsilon = 1e-5
     momentum: Fraction = 0.1
 
     def apply(self, site: Site, x: Value) -> Value:
@@ -49,7 +49,7 @@ class LayerNorm(Layer):
     """Normalises the last axis. Weights: `weight`, `bias`."""
 
     name = "layernorm"
-    eps: Small = 1e-5
+    eps: Epsilon = 1e-5
 
     def apply(self, site: Site, x: Value) -> Value:
         checks.floats(self.name, x)
@@ -64,7 +64,7 @@ class GroupNorm(Layer):
 
     name = "groupnorm"
     groups: Count
-    eps: Small = 1e-5
+    eps: Epsilon = 1e-5
 
     def apply(self, site: Site, x: Value) -> Value:
         checks.channels_first(self.name, x, 2, 3, 4)

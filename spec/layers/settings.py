@@ -19,6 +19,8 @@ Flag = Annotated[bool, Field(description="true or false")]
 Count = Annotated[Positive, Field(description="a positive integer")]
 Number = Annotated[Real, Field(description="a number")]
 Small = Annotated[float, Field(ge=1e-37, le=limits.FLOAT32, description="a positive number")]
+# Below 1, so that PyTorch's `batchnorm(64)` is an error rather than a useless layer.
+Epsilon = Annotated[float, Field(ge=1e-37, lt=1, description="a small positive number")]
 Amount = Annotated[float, Field(ge=0, le=limits.FLOAT32, description="a number, 0 or more")]
 Fraction = Annotated[float, Field(ge=0, le=1, description="a number from 0 to 1")]
 Axis = Annotated[int, Field(description="an integer")]

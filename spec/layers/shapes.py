@@ -5,8 +5,8 @@ from typing import Annotated
 
 from pydantic import Field
 
-from netc.spec import dims
-from netc.spec.diagnostics import Problem
+from netc.spec import dims, limits
+from netc.spec.diagnostics import Problem, past_limit
 from netc.spec.dims import Dim, Shape, Symbolic
 from netc.spec.graph import Value
 from netc.spec.layers import checks
@@ -34,6 +34,8 @@ class Reshape(Layer):
     shape: Annotated[list[int | Symbolic], Field(description="a list of sizes, such as [N, -1]")]
 
     def apply(self, site: Site, x: Value) -> Value:
+        if len(self.shape) > limits.RANK:
+            raise past_limit(f"the rank of {literal(self.shape)}", limits.RANK)
         known = [size for size in self.shape if size != -1]
         if len(known) < len(self.shape) - 1 or any(dims.is_below(size, 1) for size in known):
             message = f"`shape` must hold positive sizes and at most one -1, not {literal(self.shape)}"
@@ -76,7 +78,13 @@ class Transpose(Layer):
         order = [checks.axis_of(x, axis, "order") for axis in self.order]
         if sorted(order) != list(range(x.rank)):
             message = f"`order` must list each of the {x.rank} axes of {x} once, not {literal(self.order)}"
-            raise Problem("bad-setting", message, setting="order", about=[x])
+            swapped = [dict(zip(order, order[::-1], strict=True)).get(axis, axis) for axis in range(x.rank)]
+            help = (
+                f"to swap these two, write `transpose({swapped})`"
+                if len(set(order)) == len(order) == 2
+                else None
+            )
+            raise Problem("bad-setting", message, help, setting="order", about=[x])
         return transpose(x, order)
 
 
@@ -95,6 +103,8 @@ class Split(Layer):
     def apply(self, site: Site, x: Value) -> Sequence[Value]:
         axis = named_axis(self, x, self.axis)
         size = x.shape[axis]
+        if isinstance(self.parts, int) and self.parts > limits.LIST_LENGTH:
+            raise past_limit("the length of this list of parts", limits.LIST_LENGTH)
         site.count_nodes(self.parts if isinstance(self.parts, int) else len(self.parts))
         sizes = [size // self.parts] * self.parts if isinstance(self.parts, int) else self.parts
         if sum(sizes) != size:

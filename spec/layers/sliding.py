@@ -72,7 +72,5 @@ def padded(who: str, x: Value, window: Window, pads: Pads, fill: float = 0) -> t
     if any(dims.is_below(size, 1) for size in window.output(x.shape[2:])):
         kernel = "x".join(map(str, window.reach))
         help = "pad it, use a smaller kernel, or shrink the input less before this layer"
-        if x.rank == 4 and x.shape[3] in (1, 3) and x.shape[1] == x.shape[2]:
-            help = "channels come first: [N, C, H, W]"
         raise Problem("does-not-fit", f"the {kernel} window of `{who}` does not fit {x}", help, about=[x])
     return x, window

@@ -65,7 +65,7 @@ class Conv(Layer):
 
     def apply(self, site: Site, x: Value) -> Value:
         checks.channels_first(self.name, x)
-        channels = dims.fixed(x.shape[1], "a weight's shape")
+        channels = checks.width(self.name, x, 1)
         for count, what in ((channels, f"channels of {x}"), (self.filters, "filters")):
             if count % self.groups:
                 message = f"{self.groups} groups do not divide the {count} {what}"
@@ -127,7 +127,7 @@ class Dense(Layer):
             help = "put `flatten` or `global_avgpool` before it" if x.rank else None
             message = f"`dense` acts on the last axis, so it does not take {x}"
             raise Problem("wrong-rank", message, help, about=[x])
-        shape = (self.units, x.shape[-1])
+        shape = (self.units, checks.width(self.name, x, -1) if self.weight is None else x.shape[-1])
         return linear(
             x, *weight_and_bias(site, shape, self.init, self.units if self.bias else None, self.weight)
         )
