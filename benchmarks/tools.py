@@ -19,6 +19,7 @@ from netc.spec.folders import zoo_folder
 
 FILES = 1_000
 EDITS = 30
+KEYSTROKE_SECONDS = 0.1
 SMALL = """\
 net small(classes = {number}) {{
   input image: [N, 1, 28, 28]
@@ -69,6 +70,7 @@ def time_edits(folder: Path) -> None:
         editor.type(uri, text)
         answers, with_hints = [], []
         for edit in range(EDITS):
+            time.sleep(KEYSTROKE_SECONDS)
             start = time.perf_counter()
             diagnostics = editor.type(uri, text.replace("conv(64, 7", f"conv({65 + edit}, 7"))
             answers.append(1000 * (time.perf_counter() - start))

@@ -27,6 +27,7 @@ from netc.terminal import wants_color
 from netc.views.text import counted
 
 _POLL_SECONDS = 0.25
+_WATCHING = "watching for changes; Ctrl+C stops"
 _UNITS = {"": 0, "k": 3, "m": 6, "g": 9, "b": 9, "t": 12}
 
 
@@ -82,30 +83,36 @@ def _render(diagnostics: list[Diagnostic], format: str) -> str:
 
 def _watch(args: argparse.Namespace) -> None:
     """Polls until interrupted, which works on every file system and with editors that replace files."""
-    seen: dict[str, object] | None = None
-    read: set[str] = {args.weights} if args.weights else set()
+    seen: object = None
+    shown_failure = None
+    watched: set[str] = {args.weights} if args.weights else set()
     while True:
         try:
-            specs, failure = find_specs(args.paths), None
-        except (NetcError, OSError) as error:
-            specs, failure = [], error
-        if (now := _stamps([*specs, *read])) != seen:
-            if wants_color(sys.stdout):
-                print("\x1b[2J\x1b[H", end="", flush=True)
-            try:
-                if failure:
-                    raise failure
+            specs = find_specs(args.paths)
+            # Files are stamped before they are read, so that a change during the check is not missed.
+            stamps = _stamps([*specs, *watched])
+            if stamps != seen:
+                seen, shown_failure = stamps, None
                 outcome = check_specs(specs, args)
+                if not outcome.read <= stamps.keys():
+                    watched |= outcome.read
+                    continue
+                _clear_screen()
                 _report(outcome, args)
-                read |= outcome.read
-            except (UsageError, BrokenPipeError):
-                raise
-            except (NetcError, OSError) as error:
-                print("error:", "\n".join(map(printable, str(error).split("\n"))), file=sys.stderr)
-            print("watching for changes; Ctrl+C stops", file=sys.stderr, flush=True)
-            # Stamps from before the check, so that a change during it is not missed.
-            seen = _stamps(read) | now
+                print(_WATCHING, file=sys.stderr)
+        except (UsageError, BrokenPipeError):
+            raise
+        except (NetcError, OSError) as error:
+            if str(error) != shown_failure:
+                shown_failure = str(error)
+                _clear_screen()
+                print(*map(printable, f"error: {error}".split("\n")), _WATCHING, sep="\n", file=sys.stderr)
         time.sleep(_POLL_SECONDS)
+
+
+def _clear_screen() -> None:
+    if wants_color(sys.stdout):
+        print("\x1b[2J\x1b[H", end="", flush=True)
 
 
 def _stamps(paths: Iterable[str]) -> dict[str, object]:

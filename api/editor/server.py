@@ -1,10 +1,12 @@
 """The language server: the protocol's messages, answered from an Analysis."""
 
 import asyncio
+import gc
 import re
 from bisect import bisect_left
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 from lsprotocol import types as lsp
 from pygls.lsp.server import LanguageServer
@@ -21,6 +23,7 @@ from netc.spec.source import Source, Span
 
 # Edits that wait in the pipe arrive within this time, and are answered by one check.
 _SETTLE_SECONDS = 0.002
+_IDLE_SECONDS = 0.05
 _KINDS = {
     "setting": lsp.CompletionItemKind.Property,
     "variable": lsp.CompletionItemKind.Variable,
@@ -89,6 +92,8 @@ class Server(LanguageServer):
                 self._definitions.pop(uri, None)
             edit = document.version if document else None
             self.text_document_publish_diagnostics(lsp.PublishDiagnosticsParams(uri, shown, edit))
+        # Graphs are full of cycles. Freeing old ones between keystrokes spares an answer a long pause.
+        self._timer = asyncio.get_running_loop().call_later(_IDLE_SECONDS, gc.collect)
 
     def _diagnostic(self, uri: str, diagnostic: Diagnostic) -> lsp.Diagnostic:
         place = self.analysis(uri).place(diagnostic)
@@ -147,22 +152,10 @@ server = Server()
 
 
 @server.feature(lsp.TEXT_DOCUMENT_DID_OPEN)
-def did_open(params: lsp.DidOpenTextDocumentParams) -> None:
-    server.changed(params.text_document.uri)
-
-
 @server.feature(lsp.TEXT_DOCUMENT_DID_CHANGE)
-def did_change(params: lsp.DidChangeTextDocumentParams) -> None:
-    server.changed(params.text_document.uri)
-
-
 @server.feature(lsp.TEXT_DOCUMENT_DID_SAVE)
-def did_save(params: lsp.DidSaveTextDocumentParams) -> None:
-    server.changed(params.text_document.uri)
-
-
 @server.feature(lsp.TEXT_DOCUMENT_DID_CLOSE)
-def did_close(params: lsp.DidCloseTextDocumentParams) -> None:
+def document_changed(params: Any) -> None:
     server.changed(params.text_document.uri)
 
 

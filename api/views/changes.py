@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from typing import Literal
@@ -65,7 +65,7 @@ class Matcher:
         return local_name(step) if step in self._weighted else (step.title,)
 
     def _aligned(
-        self, old: list[Step], new: list[Step], keys: list[Callable[[Step], Hashable]]
+        self, old: list[Step], new: list[Step], keys: Sequence[Callable[[Step], Hashable]]
     ) -> Iterator[_Pair]:
         """Matches by the first key, and what is left between the matches by the next."""
         if keys:
@@ -106,4 +106,4 @@ def weight_types(net: CheckedNet, step: Step) -> list[str]:
 
 
 def _look(step: Step) -> Hashable:
-    return call_text(step), types_text(step.outputs)
+    return call_text(step), types_text(step.inputs), types_text(step.outputs)

@@ -68,10 +68,10 @@ class Costs:
 
     @cached_property
     def memory(self) -> Counter[Step]:
-        """The bytes of the layers' results."""
+        """The bytes of the inputs and the layers' results."""
         own: Counter[Step] = Counter()
         for step in self.steps:
-            made = [value for value in step.outputs if value.node.origin is step and value.node.inputs]
+            made = [value for value in step.outputs if value.node.origin is step and step.title != "param"]
             repeats = max((self._repeats.get(value.node, 0) for value in made), default=0)
             own[step] = repeats * sum(map(self._bytes, made))
         return self._summed(own)

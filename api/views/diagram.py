@@ -39,12 +39,12 @@ class Box(NamedTuple):
 
 @dataclass
 class Frame:
-    """An opened block. `rows` are the time steps of an unrolled recurrence, which stand side by side."""
+    """An opened block. In a `row`, the boxes are the steps of an unrolled recurrence, side by side."""
 
     title: str
     boxes: list[Box] = field(default_factory=list)
     frames: list[Frame] = field(default_factory=list)
-    rows: list[list[Box]] = field(default_factory=list)
+    row: bool = False
 
 
 class Arrow(NamedTuple):
@@ -81,9 +81,9 @@ class Diagram:
 
     def _follow(self, nodes: Sequence[Node]) -> None:
         for node in nodes:
-            if node.output in self._sources or not node.inputs:
-                continue
             step = node.origin
+            if node.output in self._sources or not (node.inputs or (step and step.title == "param")):
+                continue
             if step in self._shown_as and (shown := self._shown_as[step]):
                 box = self._box(shown)
                 self._connect(node.inputs, box)
@@ -124,12 +124,12 @@ class Diagram:
             last, stacked, title = node.outputs[1:], node.outputs[:1], step.title
         length = dims.fixed(sequences[0].shape[0], "a drawing")
         times = range(length) if length <= _MOST_TIME_STEPS else [0, 1, 2, None, length - 1]
-        frame = self._frame(step)
+        frame = Frame("backward" if op.reverse else "", row=True)
+        self._frame(step).frames.append(frame)
         row = [
             self._add(frame, "gap", "...") if t is None else self._add(frame, "weights", title, f"t = {t}")
             for t in times
         ]
-        frame.rows.append(row)
         cells = [box for box in row if box.kind != "gap"]
         order = row[::-1] if op.reverse else row
         self._connect(initial, order[0])
@@ -139,7 +139,7 @@ class Diagram:
             self._connect(others, box)
             for sequence in sequences:
                 self._connect([sequence], box, dims.show(sequence.shape[1:]))
-        self._sources.update({value: {order[-1]: None} for value in last})
+        self._sources.update({value: {order[-1]: repr(value)} for value in last})
         self._sources.update({value: dict.fromkeys(cells, dims.show(value.shape[1:])) for value in stacked})
 
     def _merged(self, values: Sequence[Value]) -> dict[Box, str | None]:

@@ -30,7 +30,6 @@ _DOT_SHAPES: dict[Kind, str] = {
     "state": "shape=ellipse",
     "gap": 'shape=plaintext, style="", width=0.3',
 }
-_DOT_ARROWS = {"forward": "", "back": ", style=dashed, constraint=false", "side": ", constraint=false"}
 _MERMAID_SHAPES: dict[Kind, str] = {
     "tensor": "([{}])",
     "block": "[[{}]]",
@@ -80,10 +79,15 @@ def dot(diagram: Diagram, horizontal: bool = False) -> str:
         f'  edge [{font}, fontsize=9, fontcolor="#4b5563", color="{_LINE}", arrowsize=0.6]',
         *_dot_frame(diagram.frame, "  ", itertools.count()),
     ]
+    if any(arrow.kind == "side" for arrow in diagram.arrows):
+        # Graphviz's second pass against crossings would shuffle the time steps.
+        lines.append("  remincross=false")
     for tail, head, label, kind in diagram.arrows:
-        lines.append(
-            f"  n{tail.number} -> n{head.number} [label={_quoted(f'  {label} ')}{_DOT_ARROWS[kind]}]"
-        )
+        style = ", style=dashed, constraint=false" if kind == "back" else ""
+        # Time runs from left to right, whichever way the state goes.
+        if kind == "side" and tail.number > head.number:
+            tail, head, style = head, tail, ", dir=back"
+        lines.append(f"  n{tail.number} -> n{head.number} [label={_quoted(f'  {label} ')}{style}]")
     return "\n".join([*lines, "}", ""])
 
 
@@ -91,12 +95,11 @@ def _dot_frame(frame: Frame, indent: str, numbers: Iterator[int]) -> Iterator[st
     for box in frame.boxes:
         shape = f", {_DOT_SHAPES[box.kind]}" if box.kind in _DOT_SHAPES else ""
         yield f'{indent}n{box.number} [label={_quoted(*box.lines)}, fillcolor="{_FILLS[box.kind]}"{shape}]'
-    for row in frame.rows:
-        # Unseen arrows keep time running from left to right, whichever way the state goes.
-        yield f"{indent}{{ rank=same; {' -> '.join(f'n{box.number}' for box in row)} [style=invis] }}"
+    if frame.row:
+        yield f"{indent}{{ rank=same; {'; '.join(f'n{box.number}' for box in frame.boxes)} }}"
     for inner in frame.frames:
         yield f"{indent}subgraph cluster{next(numbers)} {{"
-        yield f"{indent}  label={_quoted(inner.title)}; margin=16"
+        yield f"{indent}  label={_quoted(inner.title)}; {'peripheries=0' if inner.row else 'margin=16'}"
         yield from _dot_frame(inner, indent + "  ", numbers)
         yield f"{indent}}}"
 
@@ -124,7 +127,7 @@ def mermaid(diagram: Diagram, horizontal: bool = False) -> str:
 def _mermaid_frame(frame: Frame, indent: str, numbers: Iterator[int]) -> Iterator[str]:
     yield from (indent + _mermaid_box(box) for box in frame.boxes)
     for inner in frame.frames:
-        yield f"{indent}subgraph frame{next(numbers)} [{_mermaid_text(inner.title)}]"
+        yield f"{indent}subgraph frame{next(numbers)} [{_mermaid_text(inner.title or ' ')}]"
         yield from _mermaid_frame(inner, indent + "  ", numbers)
         yield f"{indent}end"
 

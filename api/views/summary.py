@@ -95,7 +95,11 @@ class Summary:
     def _table(self) -> Table:
         net = self._net
         depth = self._depth or fitting_depth(net.root, _MOST_ROWS, self._inside)
-        inputs = [(name, "input", repr(value), "", "", "", "") for name, value in net.inputs.items()]
+        inputs = [
+            (step.path, "input", types_text(step.outputs), "", "", "", show_bytes(self._costs.memory[step]))
+            for step in self._costs.steps
+            if step.kind == "input"
+        ]
         table = Table(_HEADER, [*inputs, *self._rows(net.root, depth, "")], _HEADER[3:])
         return table.without_empty_columns()
 

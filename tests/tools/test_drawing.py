@@ -96,3 +96,11 @@ def test_without_graphviz_the_message_says_how_to_get_it(cli, write, monkeypatch
     assert status == 1
     assert "apt install graphviz" in err
     assert not Path("a.svg").exists()
+
+
+@needs_dot
+def test_time_runs_from_left_to_right_in_both_directions():
+    spec = net("output y = x -> gru(3, bidirectional = true, unroll = true) -> relu", input="[N, 4, 2]")
+    labels = ElementTree.fromstring(drawing.svg(load_text(spec))).iter("{http://www.w3.org/2000/svg}text")
+    times = sorted((float(label.get("x")), label.text) for label in labels if label.text.startswith("t = "))
+    assert [text for _, text in times] == [f"t = {t}" for t in range(4)] * 2

@@ -23,7 +23,7 @@ def formatted(text):
 def meaning(node):
     """The syntax tree without places."""
     if isinstance(node, list | tuple):
-        return type(node), [meaning(part) for part in node if not isinstance(part, Span | Source)]
+        return type(node), [meaning(part) for part in node if not isinstance(part, Span)]
     return node
 
 
@@ -67,7 +67,10 @@ def test_any_spacing_keeps_meaning_and_comments_and_settles_at_once(seed):
         pieces = [token + chance.choice(gaps).format(at) for at, token in enumerate(lark().lex(text))]
         scattered = "".join(pieces)
         once = formatted(scattered)
-        assert meaning(parse(Source("", once))) == meaning(parse(Source("", text)))
+        trees = [parse(Source("", version)) for version in (once, text)]
+        assert meaning([trees[0].imports, trees[0].definitions]) == meaning(
+            [trees[1].imports, trees[1].definitions]
+        )
         assert formatted(once) == once
         comments = [
             [token.lstrip("# ") for token in lark().lex(version, dont_ignore=True) if token.type == "COMMENT"]

@@ -79,7 +79,7 @@ def test_a_cell_costs_once_for_each_step():
 
 def test_memory():
     result = summary("h = x -> dense(100) -> relu", "output y = h -> dense(2)").as_dict()
-    assert result["activation_bytes"] == 4 * (100 + 100 + 2)
+    assert result["activation_bytes"] == 4 * (8 + 100 + 100 + 2)
     assert result["peak_activation_bytes"] == 4 * (100 + 100)
 
 
