@@ -72,8 +72,9 @@ class Report:
         if top1 := self._by_epoch("val_accuracy", "top-1", ORANGE):
             top5 = self._by_epoch("val_top5", "top-5", GREY)
             yield chart("Validation accuracy", top1 + top5, mark=self.kept, percent=True)
-        if len({line["lr"] for line in self.progress.history}) > 1:
-            yield chart("Learning rate", self._by_epoch("lr", "at the epoch's last step", BLUE))
+        if len(rates := {line["lr"] for line in self.progress.history}) > 1:
+            curves = self._by_epoch("lr", "at the epoch's last step", BLUE)
+            yield chart("Learning rate", curves, limits=(0, max(rates)))
 
     def _confusion(self) -> str:
         if self.scores is None or self.scores.confusion is None:
