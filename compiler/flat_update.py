@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 
 from netc.compiler.optimizers import Optimizer
-from netc.compiler.pipeline import finish
 from netc.spec.graph import Graph, Value
 from netc.spec.primitives.leaves import Input
 from netc.spec.primitives.reductions import total
@@ -26,7 +25,7 @@ def clipping_graph(optimizer: Optimizer, shape: tuple[int, int], shards: int, by
     (squares,) = _map(
         lambda parts: [total(sum(parts[1:], parts[0]) ** 2, [-1])], list(inputs.values()), by_rows
     )
-    return finish(Graph("clipping", inputs, {"factor": optimizer.clipping(total(squares))}))
+    return Graph("clipping", inputs, {"factor": optimizer.clipping(total(squares))})
 
 
 def update_graph(optimizer: Optimizer, shape: tuple[int, int], shards: int, by_rows: bool) -> Graph:
@@ -49,4 +48,4 @@ def update_graph(optimizer: Optimizer, shape: tuple[int, int], shards: int, by_r
 
     results = _map(update, list(buffers.values()), by_rows)
     outputs = {f"next.{name}": value for name, value in zip(names, results, strict=True)}
-    return finish(Graph("update", buffers | {"step": step, "lr": lr, "factor": factor}, outputs))
+    return Graph("update", buffers | {"step": step, "lr": lr, "factor": factor}, outputs)

@@ -1,13 +1,13 @@
 """From a checked net to graphs that are ready to emit, for each target."""
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from netc.compiler import training
 from netc.compiler.optimizers import Optimizer
 from netc.compiler.resolve import resolve
 from netc.compiler.rewrite import Results, expand, rewrite
-from netc.compiler.scans import prune_scans, unroll_scans
+from netc.compiler.scans import prune_scans, unreshaped, unroll_scans
 from netc.compiler.simplify import fold_into_weights, simplify
 from netc.spec.graph import Graph, Node, Value, trace
 from netc.spec.net import CheckedNet
@@ -15,6 +15,9 @@ from netc.spec.primitives.convolution import Conv
 from netc.spec.primitives.leaves import scalar
 from netc.spec.primitives.recurrent import Recurrent
 from netc.spec.primitives.reductions import Average
+
+if TYPE_CHECKING:
+    from netc.compiler.cpu.convolutions import Timer
 
 Target = Literal["portable", "cpu", "cuda"]
 
@@ -59,12 +62,12 @@ def tuning_sizes(net: CheckedNet, batch: int) -> dict[str, int]:
     return {net.batch: batch} if net.batch else {}
 
 
-def lower(graph: Graph, target: Target, sizes: Mapping[str, int]) -> Graph:
+def lower(graph: Graph, target: Target, sizes: Mapping[str, int], timer: "Timer | None" = None) -> Graph:
     """`sizes` holds the values that symbolic sizes are expected to have."""
     if target == "cpu":
         from netc.compiler.cpu.lowering import lower_for_cpu
 
-        graph = lower_for_cpu(graph, sizes)
+        graph = lower_for_cpu(graph, sizes, timer)
 
     def fuse(node: Node, inputs: list[Value]) -> Results:
         op = node.op
@@ -80,6 +83,11 @@ def finish(graph: Graph) -> Graph:
     """Leaves only primitives that spell themselves."""
     graph = expand(graph, lambda node: node.op.has("expand") and not node.op.spells(node))
     return simplify(unroll_scans(prune_scans(graph)))
+
+
+def bare_outputs(graph: Graph) -> Graph:
+    """For a caller that wants only the outputs' numbers, in whatever shape."""
+    return Graph(graph.name, graph.inputs, {name: unreshaped(value) for name, value in graph.outputs.items()})
 
 
 def blocked_sizes(net: CheckedNet) -> list[str]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from netc.compiler.rewrite import Results, rewrite
 from netc.spec.graph import Graph, Node, Value
-from netc.spec.primitives.movement import reshape, split, stack
+from netc.spec.primitives.movement import Reshape, reshape, split, stack
 from netc.spec.primitives.scan import Scan, scan
 
 
@@ -62,15 +62,26 @@ def prune_scans(graph: Graph) -> Graph:
             new, outputs = op.step(
                 _put(initial, keep.states, states), _put(op.items, keep.items, items), captures, rule
             )
-            return [new[i] for i in keep.states], [outputs[i] for i in keep.outputs]
+            return [new[i] for i in keep.states], [unreshaped(outputs[i]) for i in keep.outputs]
 
         last, stacked = scan(
             cell, [initial[i] for i in keep.states], [sequences[i] for i in keep.items], op.reverse, op.unroll
         )
+        stacked = [
+            reshape(y, node.outputs[len(initial) + i].shape)
+            for i, y in zip(keep.outputs, stacked, strict=True)
+        ]
         # Nothing reads the results that are left as they were.
         return _put(initial, keep.states, last) + _put(node.outputs[len(initial) :], keep.outputs, stacked)
 
     return rewrite(graph, rule)
+
+
+def unreshaped(output: Value) -> Value:
+    """A reshape is free within a graph, but a copy as its output."""
+    while isinstance(output.op, Reshape):
+        output = output.node.inputs[0]
+    return output
 
 
 def _put(values: Sequence[Value], positions: Sequence[int], new: Sequence[Value]) -> list[Value]:

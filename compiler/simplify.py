@@ -4,7 +4,8 @@ from netc.compiler.constants import Statics
 from netc.compiler.rewrite import Results, merge_duplicates, rewrite, use_counts
 from netc.spec.graph import Graph, Node, Value
 from netc.spec.primitives.convolution import Conv, ConvTranspose
-from netc.spec.primitives.elementwise import Binary
+from netc.spec.primitives.elementwise import Binary, Unary
+from netc.spec.primitives.leaves import Weight
 from netc.spec.primitives.movement import (
     Concat,
     Pad,
@@ -17,6 +18,7 @@ from netc.spec.primitives.movement import (
     transpose,
 )
 from netc.spec.primitives.normalization import StoredNorm
+from netc.spec.primitives.pooling import MaxPool
 from netc.spec.primitives.products import Linear
 
 
@@ -24,10 +26,16 @@ def fold_into_weights(graph: Graph) -> Graph:
     """Folds stored batch norms, input scales and zero padding into the convolutions and products beside them."""
     uses, statics = use_counts(graph), Statics(graph)
 
+    trains = any(isinstance(value.op, Weight) for value in graph.inputs.values())
+
     def rule(node: Node, inputs: list[Value]) -> Results:
-        if not isinstance(node.op, StoredNorm | Conv) or uses[node.inputs[0]] != 1:
+        if not isinstance(node.op, StoredNorm | Conv | MaxPool) or uses[node.inputs[0]] != 1:
             return None
         x, *weights = inputs
+        if isinstance(node.op, MaxPool):
+            # The same values and gradients from a smaller tensor. At inference a convolution absorbs the ReLU.
+            is_relu = isinstance(x.op, Unary) and x.op.name == "Relu"
+            return x.op(node.op(*x.node.inputs)) if trains and is_relu else None
         if isinstance(node.op, Conv) and isinstance(x.op, Pad):
             return _padded_conv(node.op, x.op, [x.node.inputs[0], *weights])
         if not all(value in statics for value in [*weights, *x.node.inputs[1:]]):

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 import numpy as np
 
 from netc.compiler import pipeline, sharding
-from netc.compiler.cpu.batches import inference_chunk
+from netc.compiler.cpu.batches import inference_chunks
 from netc.compiler.rewrite import fix_sizes
-from netc.runtime.providers import device_of
-from netc.runtime.session import Session, graph_session
+from netc.runtime.builder import Builder
+from netc.runtime.session import Session
 from netc.runtime.sizes import Sizes, Specialiser
 from netc.runtime.workers import Workers, core_count, even_parts
 from netc.spec.net import CheckedNet
@@ -31,15 +31,15 @@ class Executor:
         threads: int | None = None,
         target: pipeline.Target | None = None,
         with_loss: bool = False,
+        builder: Builder | None = None,
     ) -> None:
         self._net = net
         self._weights = weights
-        self._device = device_of(provider)
-        self._target = target or self._device.kind
+        self._builder = builder = builder or Builder(provider, target)
         self._workers = Workers(threads or core_count())
         self._graph = pipeline.forward_graph(net, with_loss)
         self._specialiser = Specialiser(net)
-        self._splits = (self._target, self._device.kind) == ("cpu", "cpu") and sharding.outputs_split(net)
+        self._splits = (builder.target, builder.device.kind) == ("cpu", "cpu") and sharding.outputs_split(net)
         if "loss" in self._graph.outputs:
             self._splits = self._splits and sharding.is_one_mean(net)
         self._plans: dict[tuple[Sizes, int], tuple[Session, int]] = {}
@@ -69,14 +69,14 @@ class Executor:
         if (fixed, batch) not in self._plans:
             threads, chunks = self._workers.threads, 1
             if self._splits:
-                chunks = -(-batch // inference_chunk(self._graph, sizes, threads))
+                chunks = inference_chunks(self._graph, sizes, self._net.batch or "", threads)
             # Nearby batch sizes share a session, since each holds its own copy of the weights.
-            tuned = 4 ** ((batch // chunks).bit_length() // 2) if self._target == "cpu" else 1
+            tuned = 4 ** ((batch // chunks).bit_length() // 2) if self._builder.target == "cpu" else 1
             key = (fixed, tuned, threads if chunks == 1 else 1)
             if key not in self._sessions:
                 expected = sizes | pipeline.tuning_sizes(self._net, tuned)
-                graph = pipeline.lower(fix_sizes(self._graph, dict(fixed)), self._target, expected)
-                self._sessions[key] = graph_session(graph, self._weights, self._device, key[2])
+                graph = fix_sizes(self._graph, dict(fixed))
+                self._sessions[key] = self._builder.session(graph, expected, self._weights, key[2])
             self._plans[fixed, batch] = self._sessions[key], chunks
         return self._plans[fixed, batch]
 

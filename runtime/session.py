@@ -20,9 +20,11 @@ from netc.runtime.workers import core_count
 from netc.spec.errors import NetcError
 from netc.spec.graph import Graph
 
+RUNTIME_VERSION: str = onnxruntime.__version__
 Signature = dict[str, tuple[str, tuple[int | str, ...]]]
 _TYPES = {"tensor(float)": "float32", "tensor(double)": "float64"}
 _FATAL_ONLY = 4
+_SPIN_MICROSECONDS = "300"
 
 
 @contextmanager
@@ -48,8 +50,9 @@ class Session:
         options = onnxruntime.SessionOptions()
         options.log_severity_level = _FATAL_ONLY
         options.intra_op_num_threads = threads
-        # Idle workers would spin, and slow down whatever runs next.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
+        # Idle workers spin, which slows down whatever runs next. `session.force_spinning_stop` is no cure:
+        # it puts them to sleep after every step of a Scan, and halves the speed.
+        options.add_session_config_entry("session.intra_op.spin_duration_us", _SPIN_MICROSECONDS)
         if profile is not None:
             options.enable_profiling, options.profile_file_prefix = True, str(profile)
         self.device = device

@@ -17,9 +17,10 @@ from netc.compiler.cpu.batches import training_shards
 from netc.compiler.cpu.private import in_private_layouts, private_layouts
 from netc.compiler.optimizers import Optimizer, state_name
 from netc.compiler.rewrite import fix_sizes
+from netc.runtime.builder import Builder
 from netc.runtime.flat import FlatLayout
-from netc.runtime.providers import CPU, device_of
-from netc.runtime.session import Buffer, Call, Session, graph_session
+from netc.runtime.providers import CPU
+from netc.runtime.session import Buffer, Call, Session
 from netc.runtime.sizes import Sizes, Specialiser
 from netc.runtime.updater import Updater
 from netc.runtime.workers import Workers, core_count, even_parts
@@ -54,10 +55,12 @@ class Stepper:
         provider: str = "cpu",
         threads: int | None = None,
         group: Group | None = None,
+        builder: Builder | None = None,
     ) -> None:
         self.steps = 0
         self._net, self._seed, self._group = net, seed, group
-        self._device = device = device_of(provider)
+        self._builder = builder = builder or Builder(provider)
+        device = builder.device
         self._workers = Workers(threads or core_count())
         self._specialiser = Specialiser(net)
 
@@ -87,7 +90,7 @@ class Stepper:
         graph.inputs = {name: value for name, value in graph.inputs.items() if name not in self._fixed}
         self._graph = in_private_layouts(graph, orders)
 
-        self._updater = Updater(optimizer, self._trained.size, device, self._workers)
+        self._updater = Updater(optimizer, self._trained.size, builder, self._workers)
         self._updater.start(self._trained.pack(weights, self._updater.size))
         # A step reads the first and writes the second; then they trade places.
         self._statistics = [Buffer(self._running.pack(weights), device) for _ in range(2)]
@@ -145,7 +148,7 @@ class Stepper:
         key = tuple(sizes.items())
         if self._splits and key not in self._shard_counts:
             self._shard_counts[key] = training_shards(
-                self._graph, sizes, self._net.batch, self._workers.threads
+                self._graph, sizes, self._net.batch or "", self._workers.threads
             )
         return self._shard_counts.get(key, 1)
 
@@ -155,8 +158,9 @@ class Stepper:
         if key not in self._sessions and len(self._sessions) >= _MOST_SESSIONS:
             key = (others, threads)
         if key not in self._sessions:
-            graph = pipeline.lower(fix_sizes(self._graph, dict(key[0])), self._device.kind, sizes)
-            self._sessions[key] = graph_session(graph, self._fixed, self._device, threads)
+            self._sessions[key] = self._builder.session(
+                fix_sizes(self._graph, dict(key[0])), sizes, self._fixed, threads, flat=True
+            )
         return self._sessions[key]
 
     def _call(self, session: Session, shard: int) -> Call:

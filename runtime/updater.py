@@ -6,9 +6,10 @@ import numpy as np
 
 from netc.compiler.flat_update import clipping_graph, update_graph
 from netc.compiler.optimizers import Optimizer
+from netc.runtime.builder import Builder
 from netc.runtime.flat import aligned_zeros
-from netc.runtime.providers import CPU, Device
-from netc.runtime.session import Buffer, Call, graph_session
+from netc.runtime.providers import CPU
+from netc.runtime.session import Buffer, Call
 from netc.runtime.workers import Workers
 
 # On a CPU the update goes row by row, so that its ten or so passes over a row stay in the cache.
@@ -20,8 +21,9 @@ _ROWS_PER_THREAD = 12
 class Updater:
     """Holds the flat weights, the optimizer's slots, and a gradient buffer for each shard."""
 
-    def __init__(self, optimizer: Optimizer, values: int, device: Device, workers: Workers) -> None:
-        self._optimizer, self._device, self._workers = optimizer, device, workers
+    def __init__(self, optimizer: Optimizer, values: int, builder: Builder, workers: Workers) -> None:
+        self._optimizer, self._builder, self._workers = optimizer, builder, workers
+        self._device = device = builder.device
         rows = -(-values // _ROW)
         self._parts = max(1, min(workers.threads, rows // _ROWS_PER_THREAD)) if device == CPU else 1
         self._shape = (-(-rows // self._parts), _ROW)
@@ -52,18 +54,18 @@ class Updater:
         self._workers.run([partial(call.run, scalars) for call in self._calls[shards]])
 
     def _prepare(self, shards: int) -> None:
-        optimizer, device, by_rows = self._optimizer, self._device, self._device == CPU
+        optimizer, by_rows = self._optimizer, self._device == CPU
         gradients = {f"gradient{shard}": self.gradients(shard) for shard in range(shards)}
         if optimizer.clip is not None:
             graph = clipping_graph(optimizer, (self.size // _ROW, _ROW), shards, by_rows)
-            call = self._clipping[shards] = Call(graph_session(graph, {}, device, 1))
+            call = self._clipping[shards] = Call(self._builder.session(graph, {}, {}, 1))
             for name, buffer in (gradients | {"factor": self._factor}).items():
                 call.bind(name, buffer)
         state = {"weights": self.weights} | self.slots
         # Binding one buffer as input and output is safe here only because each new value is computed
         # from the old one, element by element, after everything else that reads it.
         buffers = gradients | state | {f"next.{name}": buffer for name, buffer in state.items()}
-        session = graph_session(update_graph(optimizer, self._shape, shards, by_rows), {}, device, 1)
+        session = self._builder.session(update_graph(optimizer, self._shape, shards, by_rows), {}, {}, 1)
         self._calls[shards] = [Call(session) for _ in range(self._parts)]
         for part, call in enumerate(self._calls[shards]):
             call.bind("factor", self._factor)

@@ -1,13 +1,75 @@
-"""How to split a batch across threads."""
+"""How to split a batch across threads.
+
+Threads inside an operator gain little when operators are small. Whole parts of the batch, each on a
+single-threaded session, keep every core busy and each part's tensors in that core's cache.
+"""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
-from netc.spec.graph import Graph
+from netc.compiler.cpu import costs
+from netc.spec import dims
+from netc.spec.graph import Graph, Node
+from netc.spec.primitives.leaves import Input, Weight
+from netc.spec.primitives.recurrent import Recurrent
+from netc.spec.primitives.scan import Scan
+
+# Waking a Python thread and hearing back from it, and calling a session.
+_HANDOVER = 60_000
+_CALL = 25_000
+# The floats that one core's own cache holds of a few tensors at a time.
+_PRIVATE_CACHE = 100_000
 
 
-def inference_chunk(graph: Graph, sizes: Mapping[str, int], threads: int) -> int:
-    return max(1, -(-sizes.get("N", 1) // threads))
+class _Work(NamedTuple):
+    """Per example, but for the weights and the nodes."""
+
+    nanoseconds: float
+    weights: int
+    nodes: int
+    widest: int
 
 
-def training_shards(graph: Graph, sizes: Mapping[str, int], batch: str | None, threads: int) -> int:
-    return min(threads, sizes[batch or ""])
+def _work(graph: Graph, sizes: Mapping[str, int], batch: str) -> _Work:
+    def number(size: dims.Dim) -> int:
+        return dims.fixed(dims.substitute(size, {**sizes, batch: 1}), "a cost")
+
+    def repeats(node: Node) -> int:
+        if isinstance(node.op, Scan):
+            return number(node.op.length(node)) * len(node.op.body)
+        return number(node.inputs[0].shape[0]) * 10 if isinstance(node.op, Recurrent) else 1
+
+    nodes = graph.nodes()
+    stored = [
+        n
+        for n in nodes
+        if isinstance(n.op, Weight) or (isinstance(n.op, Input) and f"grad.{n.op.name}" in graph.outputs)
+    ]
+    tensors = [
+        number(count) for node in nodes if batch in dims.names(count := dims.product(node.output.shape))
+    ]
+    arithmetic = sum(number(node.op.macs(node)) for node in nodes) * costs.MULTIPLY_ADD
+    weights = sum(number(dims.product(node.output.shape)) for node in stored)
+    return _Work(arithmetic + 0.1 * sum(tensors), weights, sum(map(repeats, nodes)), max(tensors, default=1))
+
+
+def inference_chunks(graph: Graph, sizes: Mapping[str, int], batch: str, threads: int) -> int:
+    """How many parts to run a batch in, one thread each. 1 leaves the threads to the operators."""
+    work, examples = _work(graph, sizes, batch), sizes[batch]
+    if examples < threads or examples * work.nanoseconds < 2 * _HANDOVER:
+        return 1
+    # Each part reads all weights again, so it must be long enough to pay for that.
+    fixed = _CALL + work.nodes * 2 * costs.NODE + work.weights * 0.3
+    chunk = max(1, _PRIVATE_CACHE // work.widest, round(12 * fixed / work.nanoseconds))
+    return min(examples, threads * max(1, examples // (threads * chunk)))
+
+
+def training_shards(graph: Graph, sizes: Mapping[str, int], batch: str, threads: int) -> int:
+    """Each shard handles every weight and its gradient by itself, so large weights favour threads inside operators."""
+    work, examples = _work(graph, sizes, batch), sizes[batch]
+    shards = min(threads, examples)
+    arithmetic = examples * work.nanoseconds
+    # A small operator runs on one thread, and a large one loses some time to sharing its data.
+    together = arithmetic * 1.3 / threads + work.nodes * 3 * costs.NODE + work.weights * 0.6 / threads
+    apart = arithmetic / shards + work.nodes * costs.NODE + work.weights * 0.7 + _HANDOVER
+    return shards if apart < together else 1

@@ -2,8 +2,10 @@
 
 from collections.abc import Collection, Mapping
 
+from netc.compiler.cpu.convolutions import tap_order
 from netc.compiler.rewrite import rewrite
 from netc.spec.graph import Graph
+from netc.spec.primitives.convolution import Conv, ConvTranspose
 from netc.spec.primitives.leaves import Input
 from netc.spec.primitives.movement import transpose
 
@@ -11,7 +13,9 @@ Orders = Mapping[str, tuple[int, ...]]
 
 
 def private_layouts(graph: Graph, trained: Collection[str]) -> Orders:
-    return {}
+    """The kernels of convolutions, as the row layout reads them."""
+    kernels = {node.inputs[1] for node in graph.nodes() if isinstance(node.op, Conv | ConvTranspose)}
+    return {name: tap_order(graph.inputs[name].rank) for name in trained if graph.inputs[name] in kernels}
 
 
 def in_private_layouts(graph: Graph, orders: Orders) -> Graph:

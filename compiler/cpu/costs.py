@@ -1,0 +1,204 @@
+"""The cost model: nanoseconds on one core, from shapes alone, so that a command always gives the same bytes.
+
+The constants were measured with ONNX Runtime on a core with AVX-512. On narrower cores arithmetic costs
+more against memory traffic, so a choice that saves multiplications here saves more there.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from netc.compiler.cpu.strips import Strips
+
+if TYPE_CHECKING:
+    from netc.compiler.cpu.convolutions import Convolution
+    from netc.compiler.cpu.patches import Patches
+    from netc.compiler.cpu.winograd import Winograd
+
+MULTIPLY_ADD = 0.0078
+# Running one node, whatever it does.
+NODE = 700.0
+# Tensors up to this many floats are still in a cache when the next operator reads them.
+CACHED = 2_000_000
+# Products work on this many columns at a time.
+_LANES = 16
+
+
+def sweep(floats: float) -> float:
+    """Reading and writing a tensor once."""
+    return NODE + floats * (0.085 if floats <= CACHED else 0.17)
+
+
+def gather(rows: float, width: float) -> float:
+    return sweep(rows * width) + rows * 2
+
+
+def _lanes(columns: float) -> float:
+    return math.ceil(columns / _LANES) * _LANES
+
+
+def product(rows: float, depth: float, columns: float, packed: bool = False) -> float:
+    """[rows, depth] by [depth, columns]. The right side is copied into a packed form first, unless it is."""
+    narrow = 1.3 if columns <= _LANES else 1
+    traffic = (rows * depth + rows * columns) * (0.025 if rows * max(depth, columns) <= CACHED else 0.08)
+    return (
+        rows * depth * _lanes(columns) * MULTIPLY_ADD * narrow
+        + traffic
+        + depth * _lanes(columns) * 0.08 * (not packed)
+    )
+
+
+def _stages(shapes: Sequence[tuple[int, ...]], traffic: float = 0.035) -> float:
+    """Per column: small matrices, each applied along one axis of a tile."""
+    cells, cost = math.prod(depth for _, depth in shapes), 0.0
+    for rows, depth in shapes:
+        cost += cells * rows * MULTIPLY_ADD + cells * (1 + rows / depth) * traffic * (1.3 if rows < 12 else 1)
+        cells = cells // depth * rows
+    return cost
+
+
+def _merged(shapes: Sequence[tuple[int, ...]]) -> list[tuple[int, ...]]:
+    return [tuple(map(math.prod, zip(*shapes, strict=True)))]
+
+
+def separates(shapes: Sequence[tuple[int, ...]]) -> bool:
+    """Whether matrices of these shapes are faster one after another than as their Kronecker product."""
+    return _stages(shapes) < 0.9 * _stages(_merged(shapes))
+
+
+def transform(shapes: Sequence[tuple[int, ...]], columns: float) -> float:
+    far = max(_merged(shapes)[0]) * columns > CACHED
+    return 2 * NODE + columns * _stages(
+        shapes if separates(shapes) else _merged(shapes), 0.15 if far else 0.035
+    )
+
+
+def conversion(floats: float) -> float:
+    """Between the documented layout and rows."""
+    return 2 * NODE + floats * (0.25 if floats <= CACHED else 0.7)
+
+
+def _sizes(conv: Convolution) -> tuple[int, int, int]:
+    """Input positions, output positions (both over the batch) and taps."""
+    return (
+        conv.batch * math.prod(conv.sizes),
+        conv.batch * math.prod(conv.outputs),
+        math.prod(conv.window.kernel),
+    )
+
+
+def conversions(conv: Convolution) -> float:
+    inputs, outputs, _ = _sizes(conv)
+    return conversion(inputs * conv.channels) + conversion(outputs * conv.filters)
+
+
+def _cold(floats: float, packed: bool) -> float:
+    """Weights come from memory, since a whole pass lies between two uses of them."""
+    return floats * (0.12 if packed else 0.25)
+
+
+def native(conv: Convolution) -> float:
+    """ONNX Runtime's Conv and ConvTranspose."""
+    _, outputs, taps = _sizes(conv)
+    channels, filters = conv.channels // conv.groups, conv.filters // conv.groups
+    # Without constant kernels, each image and group is unfolded and multiplied by itself.
+    unfolded = outputs * taps * conv.channels
+    arithmetic = unfolded * max(filters, 4) * MULTIPLY_ADD * 1.15 + conv.batch * conv.groups * 300
+    reread = conv.batch * taps * channels * conv.filters * 0.05
+    forward = arithmetic + reread + unfolded * (0.4 if taps > 1 else 0.1)
+    if conv.stored and channels == 1 == filters:
+        forward = unfolded * 0.03
+    elif conv.stored and (conv.groups == 1 or channels % _LANES == filters % _LANES == 0):
+        # The blocked kernels run near the core's peak, and add the bias and apply the activation for free.
+        depth = channels if channels < _LANES else _lanes(channels)
+        slowdown = {1: 1.55, 2: 1.15}.get(math.ceil(filters / _LANES), 0.96)
+        forward = outputs * taps * depth * _lanes(conv.filters) * MULTIPLY_ADD * slowdown
+        forward += (
+            _cold(taps * channels * conv.filters, True) / 2 - 2 * sweep(outputs * conv.filters) + 2 * NODE
+        )
+    backward = arithmetic + reread + unfolded * 0.9
+    return (
+        NODE
+        + conv.forward * forward
+        + conv.for_input * backward
+        + conv.for_kernels * (backward + conversions(conv))
+    )
+
+
+def patches(conv: Convolution, method: Patches) -> float:
+    inputs, outputs, taps = _sizes(conv)
+    channels, filters, weights = conv.channels, conv.filters, taps * conv.channels * conv.filters
+    pointwise = taps == 1 and inputs == outputs
+    strips = 1 if pointwise else Strips(conv.outputs, [1] * len(conv.outputs), method.strip).count
+    rows = outputs / strips
+    collect = (
+        0.0 if pointwise else 4 * NODE + gather(rows * taps, channels) + sweep(inputs * channels) / strips
+    )
+    if method.thin:
+        collect = 4 * NODE + gather(rows * taps * channels / conv.batch, conv.batch)
+    transposing = rows * taps * channels * 0.15
+    forward = collect + method.thin * transposing + product(rows, taps * channels, filters, conv.stored)
+    for_input = product(inputs / strips, taps * filters * outputs / inputs, channels)
+    if not pointwise:
+        for_input += (
+            gather(rows * taps, filters) + (2 * sweep(inputs * channels) + 2 * sweep(weights)) / strips
+        )
+    for_kernels = collect + (not method.thin) * transposing + product(taps * channels, rows, filters)
+    for_kernels += sweep(rows * filters) + (strips > 1) * sweep(weights)
+    total = conv.forward * forward + conv.for_input * for_input + conv.for_kernels * for_kernels
+    return strips * total + _cold(weights, conv.stored) * (conv.forward + conv.for_input + conv.for_kernels)
+
+
+def depthwise(conv: Convolution) -> float:
+    _, outputs, taps = _sizes(conv)
+    return (
+        (conv.forward + conv.for_input + conv.for_kernels)
+        * taps
+        * (3 * sweep(outputs * conv.channels) + 2 * NODE)
+    )
+
+
+def winograd(conv: Convolution, method: Winograd) -> float:
+    inputs, outputs, _ = _sizes(conv)
+    axes = [(m, k, m + k - 1) for m, k in zip(method.tile, conv.window.kernel, strict=True)]
+    points, cells, weights = (
+        math.prod(n for _, _, n in axes),
+        math.prod(method.tile),
+        conv.channels * conv.filters,
+    )
+
+    def one_way(
+        sizes: tuple[int, ...], before: int, after: int, for_result: bool, for_kernels: bool
+    ) -> float:
+        strips = Strips(sizes, method.tile, method.strip)
+        rows = strips.length * conv.batch
+        cost = 6 * NODE + gather(points * strips.length, conv.batch * before)
+        cost += transform([(n, n) for _, _, n in axes], rows * before)
+        if for_result:
+            cost += points * product(rows, before, after, method.packed)
+            cost += transform([(m, n) for m, _, n in axes], rows * after)
+            cost += method.packed * (
+                points * 2 * NODE + sweep(points * rows * before) + sweep(points * rows * after)
+            )
+        if for_kernels:
+            cost += gather(cells * strips.length, conv.batch * after) + transform(
+                [(n, m) for m, _, n in axes], rows * after
+            )
+            cost += points * (product(after, rows, before) + rows * after * 0.15)
+            cost += (strips.count > 1) * sweep(points * weights)
+        rereads = strips.count if points * weights > CACHED else 1
+        return strips.count * cost + _cold(points * weights, method.packed) * (
+            for_result * rereads + for_kernels
+        )
+
+    total = 0.0 if conv.stored else (1 + conv.for_kernels) * transform([(n, k) for _, k, n in axes], weights)
+    if conv.forward:
+        total += sweep(inputs * conv.channels) + one_way(
+            conv.outputs, conv.channels, conv.filters, True, False
+        )
+    if conv.for_input or conv.for_kernels:
+        total += sweep(outputs * conv.filters)
+        total += one_way(conv.sizes, conv.filters, conv.channels, conv.for_input, conv.for_kernels)
+    return total

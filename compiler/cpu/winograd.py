@@ -1,0 +1,145 @@
+"""Winograd's minimal filtering in Gather and MatMul: a convolution with stride 1 in fewer multiplications.
+
+Each tile of inputs and the kernels are transformed to `points` values, multiplied point by point
+(one matrix product over the channels for each), and transformed back to a tile of outputs.
+"""
+
+from collections.abc import Sequence
+from functools import cache, reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from netc.compiler.constants import array
+from netc.compiler.cpu import costs
+from netc.compiler.cpu.rows import ZERO, Rows, window_places
+from netc.compiler.cpu.strips import Finish, Strips
+from netc.spec import dims
+from netc.spec.graph import Value
+from netc.spec.primitives.indexing import Gather
+from netc.spec.primitives.movement import concat, reshape, split, swap_axes
+from netc.spec.primitives.products import matmul
+from netc.spec.primitives.windows import Window
+
+# With infinity as the last. In this order, each leading part of them keeps rounding errors small.
+_POINTS = (0, 1, -1, 0.5, -2, -0.5, 2)
+MOST_POINTS = len(_POINTS) + 1
+
+
+class Transforms(NamedTuple):
+    inputs: np.ndarray
+    kernels: np.ndarray
+    outputs: np.ndarray
+
+
+def _transforms_1d(tile: int, kernel: int) -> Transforms:
+    """Toom and Cook's construction: evaluate at the points, multiply, interpolate; transposed."""
+    count = tile + kernel - 1
+    if 1 in (tile, kernel):
+        ones = np.ones((count, 1))
+        return Transforms(
+            np.eye(count), np.eye(count) if tile == 1 else ones, ones.T if tile == 1 else np.eye(count)
+        )
+    points = np.array(_POINTS[: count - 1], float)
+
+    def powers(degree: int) -> np.ndarray:
+        return np.vstack([np.vander(points, degree, increasing=True), np.eye(degree)[-1:]])
+
+    # Scaled so, the transforms of the data hold only numbers that float32 has exactly.
+    scale = np.append([np.prod(p - points[points != p]) for p in points], 1)[:, None]
+    inputs = np.round(np.linalg.inv(powers(count)).T * scale, 8) + 0.0
+    return Transforms(inputs, powers(kernel) / scale, powers(tile).T)
+
+
+@cache
+def transforms(tile: tuple[int, ...], kernel: tuple[int, ...]) -> list[list[np.ndarray]]:
+    """The matrices for inputs, kernels and outputs, each as one per axis."""
+    return [list(matrices) for matrices in zip(*map(_transforms_1d, tile, kernel), strict=True)]
+
+
+class Winograd(NamedTuple):
+    # Outputs per tile along each axis.
+    tile: tuple[int, ...]
+    # About how many tiles make a strip.
+    strip: int
+    # One product per point, each with a constant matrix that ONNX Runtime packs once, not at every use.
+    packed: bool
+
+    def __str__(self) -> str:
+        return f"winograd {'x'.join(map(str, self.tile))}{' packed' * self.packed}"
+
+    def forward(self, x: Rows, taps: Value, window: Window, sizes: Sequence[int], finish: Finish) -> Rows:
+        strips = Strips(sizes, self.tile, self.strip)
+        axes = zip(self.tile, window.kernel, strips.tiles, window.pads, strict=True)
+        numbers = strips.cut(x.at([window_places(m + r - 1, n, m, -before) for m, r, n, (before, _) in axes]))
+        inputs, kernels, outputs = transforms(self.tile, window.kernel)
+        filters, source = _transformed(kernels, taps), x.source(numbers)
+
+        def strip(tiles: Value) -> tuple[Rows, None]:
+            products = self._multiply(_transformed(inputs, _gathered(source, tiles)), filters)
+            return finish.apply(Rows.in_order(_transformed(outputs, products), self.tile)), None
+
+        y, _ = strips.run(strip, [array(numbers)], finish.sizes(sizes))
+        assert y is not None
+        return y
+
+    def backward(
+        self, g: Rows, taps: Value | None, x: Rows | None, window: Window, sizes: Sequence[int]
+    ) -> tuple[Rows | None, Value | None]:
+        """Reading each tile backwards flips the kernels, so their forward transform serves again.
+
+        The taps' gradient is that of this same product, with x in the place of its outputs, so nothing
+        but x has to be kept from the forward pass.
+        """
+        strips = Strips(sizes, self.tile, self.strip)
+        axes = list(zip(self.tile, window.kernel, strips.tiles, window.pads, strict=True))
+        tables = [
+            strips.cut(
+                g.at([window_places(m + r - 1, n, m, m - 1 + before, -1) for m, r, n, (before, _) in axes])
+            )
+        ]
+        if x is not None:
+            tables.append(strips.cut(x.at([window_places(m, n, m, 0) for m, _, n, _ in axes]), ZERO))
+        sources = [rows.source(table) for rows, table in zip((g, x), tables, strict=False) if rows]
+        inputs, kernels, outputs = transforms(self.tile, window.kernel)
+        outputs = [matrix[::-1] for matrix in outputs]
+        filters = taps and swap_axes(_transformed(kernels, taps))
+
+        def strip(tiles: Value, cells: Value | None = None) -> tuple[Rows | None, Value | None]:
+            points = _transformed(inputs, _gathered(sources[0], tiles))
+            for_input = filters and Rows.in_order(
+                _transformed(outputs, self._multiply(points, filters)), self.tile
+            )
+            spread = cells and _transformed([matrix.T for matrix in outputs], _gathered(sources[1], cells))
+            return for_input, spread and matmul(swap_axes(spread), points)
+
+        summed = (tables[0].shape[1], x.channels, g.channels) if x else ()
+        for_input, for_points = strips.run(strip, [array(table) for table in tables], sizes, summed)
+        return for_input, for_points and _transformed([matrix.T for matrix in kernels], for_points)
+
+    def _multiply(self, points: Value, filters: Value) -> Value:
+        if not self.packed:
+            return matmul(points, filters)
+        count, rows, channels = points.shape
+        assert isinstance(count, int)
+        left = split(reshape(points, (count * rows, channels)), [rows] * count, 0)
+        right = split(reshape(filters, (count * channels, filters.shape[2])), [channels] * count, 0)
+        return reshape(concat(list(map(matmul, left, right)), 0), (count, rows, filters.shape[2]))
+
+
+def _gathered(source: Value, numbers: Value) -> Value:
+    """[points, tiles * N, C]"""
+    points, tiles = numbers.shape
+    return reshape(Gather(0)(source, numbers), (points, tiles * source.shape[1], source.shape[2]))
+
+
+def _transformed(matrices: Sequence[np.ndarray], x: Value) -> Value:
+    """One matrix per spatial axis, applied to the cells or points that the first axis of x runs over."""
+    if not costs.separates([matrix.shape for matrix in matrices]):
+        matrices = [reduce(np.kron, matrices)]
+    rest, done = x.shape[1:], 1
+    for matrix in matrices:
+        columns = dims.product(x.shape) // (done * matrix.shape[1])
+        x = matmul(array(matrix), reshape(x, (done, matrix.shape[1], columns)[done == 1 :]))
+        done *= len(matrix)
+    return reshape(x, (done, *rest))

@@ -1,0 +1,102 @@
+"""Measures where a net's time goes, with ONNX Runtime's profiler, on the path that `run` and `train` take."""
+
+import json
+import re
+import statistics
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from netc.compiler.cpu.lowering import chosen_methods
+from netc.runtime.builder import Builder
+from netc.runtime.session import Session, graph_session
+from netc.spec.graph import Graph
+
+# Makes a function that does one run or one training step, with sessions from this builder.
+Subject = Callable[[Builder], Callable[[], object]]
+_SECONDS = 1.0
+# The profiler keeps every event in memory.
+_PROFILED_RUNS = 3
+
+
+@dataclass
+class Profile:
+    # The median time of a run, without the profiler.
+    milliseconds: float
+    # Each operator's milliseconds per run under the profiler, added over threads, by block and kind.
+    operators: Counter[tuple[str, str]]
+    # How each convolution is computed, by block.
+    methods: dict[str, str]
+
+
+class _Recorder(Builder):
+    def __init__(self, builder: Builder, folder: Path) -> None:
+        vars(self).update(vars(builder))
+        self.folder = folder
+        self.sessions: list[Session] = []
+        self.methods: dict[str, str] = {}
+
+    def session(
+        self,
+        graph: Graph,
+        sizes: Mapping[str, int],
+        weights: Mapping[str, np.ndarray],
+        threads: int,
+        flat: bool = False,
+    ) -> Session:
+        if self.target == "cpu":
+            self.methods = chosen_methods(graph, sizes, self.timer) | self.methods
+        return super().session(graph, sizes, weights, threads, flat)
+
+    def load(self, graph: Graph, weights: Mapping[str, np.ndarray], threads: int) -> Session:
+        self.sessions.append(
+            graph_session(graph, weights, self.device, threads, self.folder / str(len(self.sessions)))
+        )
+        return self.sessions[-1]
+
+
+def profile(subject: Subject, builder: Builder) -> Profile:
+    milliseconds = median_time(subject(builder), _SECONDS) * 1000
+    operators: Counter[tuple[str, str]] = Counter()
+    with tempfile.TemporaryDirectory(prefix="netc-") as folder:
+        recorder = _Recorder(builder, Path(folder))
+        run = subject(recorder)
+        # The first runs allocate memory.
+        run(), run()
+        start = time.time_ns()
+        for _ in range(_PROFILED_RUNS):
+            run()
+        for session in recorder.sessions:
+            since = (start - session.native.get_profiling_start_time_ns()) / 1000
+            events = json.loads(Path(session.native.end_profiling()).read_bytes())
+            for block, kind, microseconds in _own_times(
+                [e for e in events if e["cat"] == "Node" and e["ts"] >= since]
+            ):
+                operators[block, kind] += microseconds / 1000 / _PROFILED_RUNS  # type: ignore[assignment]
+    return Profile(milliseconds, operators, recorder.methods)
+
+
+def _own_times(events: list[dict[str, Any]]) -> Iterator[tuple[str, str, float]]:
+    for event in events:
+        kind = event["args"]["op_name"]
+        # A Scan's time is that of its body, whose nodes have events of their own.
+        if kind != "Scan":
+            block = re.match(r"(?:fused )?([\w.]*)/", event["name"])
+            yield block[1] if block else "", kind, event["dur"]
+
+
+def median_time(run: Callable[[], object], seconds: float) -> float:
+    """Of three runs or more, after two that warm up."""
+    run(), run()
+    times: list[float] = []
+    while len(times) < 3 or sum(times) < seconds:
+        start = time.perf_counter()
+        run()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
