@@ -150,8 +150,18 @@ def substitute(size: Dim, values: Mapping[str, Dim]) -> Dim:
 
 def is_below(size: Dim, bound: int) -> bool:
     """Whether the size is provably less than `bound`. A size that grows with its names is assumed to fit."""
-    terms = _terms(size)
-    return all(factor < 0 for atoms, factor in terms.items() if atoms) and terms.get((), 0) < bound
+    if isinstance(size, int):
+        return size < bound
+    if any(atoms and (factor > 0 or not _is_natural(atoms)) for atoms, factor in size.terms.items()):
+        return False
+    # A name is 1 or more, and a quotient may be 0.
+    return sum(f for atoms, f in size.terms.items() if all(a.numerator is None for a in atoms)) < bound
+
+
+def _is_natural(atoms: Product) -> bool:
+    """Whether the product can never be negative."""
+    parts = [part for atom in atoms if atom.numerator is not None for part in (atom.numerator, atom.divisor)]
+    return all(factor > 0 and _is_natural(inner) for part in parts for inner, factor in _terms(part).items())
 
 
 def fixed(size: Dim, decides: str) -> int:

@@ -15,9 +15,8 @@ from netc.spec.errors import NetcError
 from netc.spec.folders import zoo_folder
 from netc.spec.modules import ZOO, Library, Module, decode_source, zoo_files
 from netc.spec.net import CheckedNet, Step
-from netc.spec.parser import parse
+from netc.spec.parser import parse_expression
 from netc.spec.pauses import without_collection
-from netc.spec.source import Source
 from netc.spec.suggest import did_you_mean
 from netc.spec.suppress import unsuppressed
 
@@ -95,8 +94,8 @@ def zoo_nets() -> dict[str, syntax.Definition]:
 def parse_setting(text: str) -> object:
     """The value of `--set NAME=text`. Anything but a number, truth value or list stays text."""
     try:
-        return _literal(parse(Source("--set", f"const _ = {text}")).definitions[0].value)
-    except (SpecError, ValueError):
+        return _literal(parse_expression(text))
+    except ValueError:
         return text.strip()
 
 

@@ -38,11 +38,11 @@ def read_source(path: Path, name: str) -> Source:
 def decode_source(data: bytes, name: str) -> Source:
     if len(data) > limits.FILE_BYTES:
         raise _refusal(name, "limit", "the size of this file is past the limit of 4 MiB")
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or data[:2].count(0) == 1:
+        raise _refusal(name, "unreadable-file", "this file is UTF-16", "save it as UTF-8")
     try:
         return Source(name, data.decode("utf-8"))
     except UnicodeDecodeError as error:
-        if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            raise _refusal(name, "unreadable-file", "this file is UTF-16", "save it as UTF-8") from error
         source = Source(name, data.decode("utf-8", "replace"))
         at = len(Source(name, data[: error.start].decode("utf-8")).text)
         message = f"this file is not UTF-8: it holds the byte 0x{data[error.start]:02x}"
@@ -146,10 +146,12 @@ class Library:
             if place is not None:
                 files += place[1] not in self._modules
             if problem := self._past_limit(files, lines):
-                return _abandon(opened, problem.at(line.span))
+                return _abandon(opened, [problem.at(line.span)])
             if place is None:
                 continue
             other, new = self._read(*place)
+            if other.file is None and self._tokens_left < 0:
+                return _abandon(opened, other.diagnostics)
             if other in opened:
                 _refuse(module, _cycle(list(opened), other, line.span))
             elif other not in module.imports:
@@ -200,11 +202,11 @@ def _refuse(module: Module, diagnostic: Diagnostic) -> None:
     module.complete = False
 
 
-def _abandon(opened: Collection[Module], diagnostic: Diagnostic) -> Module:
+def _abandon(opened: Collection[Module], diagnostics: list[Diagnostic]) -> Module:
     """Gives up the files that are still being linked, and returns the first."""
     for module in opened:
         module.file = None
-        module.diagnostics.append(diagnostic)
+        module.diagnostics += diagnostics
     return next(iter(opened))
 
 

@@ -34,11 +34,11 @@ _reading: ContextVar[Source] = ContextVar("reading")
 
 
 @without_collection()
-def parse(source: Source, most_tokens: int = limits.TOKENS) -> syntax.File:
+def parse(source: Source, most_tokens: int | None = None) -> syntax.File:
     """Raises SpecError with the first syntax error of each statement."""
     _reading.set(source)
     try:
-        tokens = _count_tokens(source, most_tokens)
+        tokens = _count_tokens(source, limits.TOKENS if most_tokens is None else most_tokens)
         items: Any = lark().parse(source.text)
         definitions = [item for item in items if isinstance(item, syntax.Definition)]
         for definition in definitions:
@@ -50,6 +50,15 @@ def parse(source: Source, most_tokens: int = limits.TOKENS) -> syntax.File:
     return syntax.File(
         source, [item for item in items if isinstance(item, syntax.Import)], definitions, tokens
     )
+
+
+def parse_expression(text: str) -> Expr | None:
+    """The text of a `--set` option, if it is one expression."""
+    try:
+        file = parse(Source("--set", f"const _ = {text}"))
+    except SpecError:
+        return None
+    return file.definitions[0].value if len(file.definitions) == 1 and not file.imports else None
 
 
 @cache

@@ -32,6 +32,7 @@ from netc.spec.graph import Value, as_values, made_by
 from netc.spec.layers import LAYERS, Layer
 from netc.spec.net import Step
 from netc.spec.source import Span
+from netc.spec.suggest import did_you_mean
 
 if TYPE_CHECKING:
     from netc.spec.checker.evaluator import Evaluator
@@ -55,8 +56,8 @@ class Applier:
             rule = _RULES.get(type(layer))
             if rule is None or layer == []:
                 help = "join tensors with a list: `[a, b] -> concat`" if isinstance(layer, Value) else None
-                if isinstance(layer, str) and layer in LAYERS:
-                    help = "write it without the quotes"
+                if isinstance(layer, str):
+                    help = "write it without the quotes" if layer in LAYERS else did_you_mean(layer, LAYERS)
                 raise Problem("wrong-type", f"`->` applies a layer, not {describe(layer)}", help)
             return rule(self, layer, x, span, scope, label)
         except Problem as problem:

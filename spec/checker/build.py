@@ -129,7 +129,7 @@ class Build:
         diagnostic = problem.at(span)
         self.diagnostics.append(diagnostic)
         explain_sizes(diagnostic, problem.about, operands, self.step, self.inputs)
-        calls = [f"in {name}, called at {place}" for name, place in reversed(self.calls)]
+        calls = [f"in {_last_part(name)}, called at {place}" for name, place in reversed(self.calls)]
         if len(calls) > _SHOWN_CALLS:
             calls[_SHOWN_CALLS - 2 : -1] = [f"... and {len(calls) - _SHOWN_CALLS + 1} more calls"]
         diagnostic.notes += calls
@@ -141,6 +141,10 @@ class Build:
             diagnostic.help = suspicion.help
         elif problem.code in _SIZE_ERRORS and problem.about and self.batch_note:
             diagnostic.notes.append(self.batch_note)
+
+
+def _last_part(path: str) -> str:
+    return path if len(path) <= 80 else f"...{path[-80:]}"
 
 
 def check_shape(shape: Shape) -> None:

@@ -36,6 +36,7 @@ from netc.spec.graph import Value
 from netc.spec.layers import LAYERS, Layer
 from netc.spec.layers.shapes import Expect
 from netc.spec.source import Span, quoted
+from netc.spec.suggest import did_you_mean
 
 if TYPE_CHECKING:
     from netc.spec.modules import Module
@@ -91,6 +92,8 @@ class Evaluator:
             raise Problem(
                 "misplaced", "`param` must be the whole right side of a binding", "write `w = param([H, H])`"
             )
+        if expr.span.source is not env.module.source:
+            raise Problem("unknown-name", f"unknown name `{name}`", did_you_mean(name, LAYERS))
         help = "`expect` names a size only once a tensor has reached it"
         raise Problem("unknown-name", f"`{name}` has no value yet", help)
 

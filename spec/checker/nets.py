@@ -15,14 +15,13 @@ from netc.spec.checker.build import Build
 from netc.spec.checker.evaluator import Evaluator
 from netc.spec.checker.functions import checked_length
 from netc.spec.checker.values import FAILED, BlockCall, Env, Scope, Uncalled
-from netc.spec.diagnostics import Diagnostic, Problem, SpecError, past_limit
+from netc.spec.diagnostics import Diagnostic, Problem, past_limit
 from netc.spec.errors import NetcError
 from netc.spec.graph import Node, Value, trace
 from netc.spec.names import is_builtin
 from netc.spec.net import CheckedNet, Step
-from netc.spec.parser import parse
+from netc.spec.parser import parse_expression
 from netc.spec.primitives.scan import all_nodes
-from netc.spec.source import Source
 from netc.spec.suggest import did_you_mean
 
 if TYPE_CHECKING:
@@ -137,14 +136,7 @@ def _run(
 def _layer_named(text: str, module: Module) -> syntax.Expr | None:
     """The expression, if a setting's text is one such as `gelu` or `leaky_relu(0.2)`."""
     head = text.partition("(")[0].strip()
-    try:
-        return (
-            parse(Source("--set", f"const _ = {text}")).definitions[0].value
-            if module.find(head) or is_builtin(head)
-            else None
-        )
-    except SpecError:
-        return None
+    return parse_expression(text) if module.find(head) or is_builtin(head) else None
 
 
 def _values(roots: Iterable[Value]) -> set[Value]:
@@ -190,7 +182,7 @@ def _finish(
 
 def _check_names(build: Build, weights: Mapping[str, Value]) -> None:
     """In a compiled graph, inputs, outputs, weights and what training adds share one namespace."""
-    for name, span in [*build.places.items(), *[(name, build.owners[name].span) for name in weights]]:
+    for name, span in ({name: build.owners[name].span for name in weights} | build.places).items():
         clash = name in weights and name in build.places
         if clash or name in _RESERVED or name.startswith(("grad.", "next.")):
             owner = (

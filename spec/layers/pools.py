@@ -1,4 +1,4 @@
-"""Layers that change the spatial size and have no weights."""
+"""Pools, and other changes of the spatial size."""
 
 from typing import Annotated, Literal
 

@@ -1,4 +1,4 @@
-"""Layers that run along time."""
+"""Recurrent layers."""
 
 from collections.abc import Sequence
 from typing import Annotated, ClassVar, Literal

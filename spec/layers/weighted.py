@@ -1,4 +1,4 @@
-"""Layers that are one weight matrix: convolutions, dense layers and embeddings."""
+"""Convolutions, dense layers and embeddings."""
 
 from typing import Annotated
 
