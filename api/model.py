@@ -9,7 +9,8 @@ from typing import Any, get_args
 
 import numpy as np
 
-from netc.compiler.pipeline import Target, inference_graph
+from netc.compiler.pipeline import Target
+from netc.runtime.engine import Engine
 from netc.runtime.model import OpenModel, open_net
 from netc.runtime.weights import Weights
 from netc.spec.errors import NetcError
@@ -25,8 +26,7 @@ class Model:
         weights: Weights,
         target: Target,
         batch: int,
-        provider: str,
-        threads: int | None,
+        engine: Engine,
     ) -> None:
         if target not in get_args(Target):
             raise NetcError(f"there is no target {target!r}", f"choose from {', '.join(get_args(Target))}")
@@ -36,8 +36,7 @@ class Model:
         self._weights = weights
         self._target = target
         self._batch = int(batch)
-        self._provider = provider
-        self._threads = threads
+        self._engine = engine
         self._lock = threading.Lock()
         self._opened: OpenModel | None = None
 
@@ -84,7 +83,7 @@ class Model:
         """Writes the ONNX file that `netc compile` would."""
         from netc.runtime.export import export
 
-        graph = inference_graph(self._net, self._target, self._batch)
+        graph = self._engine.builder(self._target).inference_graph(self._net, self._batch)
         export(self._net, graph, self._weights, path, self._weights.metadata)
 
     def __repr__(self) -> str:
@@ -101,5 +100,5 @@ class Model:
         # A model that is only saved never pays for a session.
         with self._lock:
             if self._opened is None:
-                self._opened = open_net(self._net, self._weights, self._provider, self._threads, self._target)
+                self._opened = open_net(self._net, self._weights, self._engine, self._target)
             return self._opened

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from netc.spec.diagnostics import Diagnostic
 from netc.spec.errors import NetcError
@@ -82,19 +82,24 @@ class Net:
         labels: Sequence[str] | str | os.PathLike[str] | None = None,
         provider: str = "cpu",
         threads: int | None = None,
+        precision: Literal["fp32", "tf32", "fp16"] = "fp32",
+        tune: bool = False,
     ) -> Model:
         """The inference graph with its weights: a path, "hf:OWNER/REPO", a dict, or drawn from `seed`.
 
         `labels` are class names, or a file of them. `provider` and `threads` say where `Model.run` runs.
+        `tune` times the "cpu" target's choices on this machine.
         """
         from netc.model import Model
+        from netc.runtime.engine import Engine
         from netc.runtime.weights import load_weights
 
+        engine = Engine(provider, threads, precision, tune)
         needed = self.checked.inference_weights
         store = load_weights(self.checked, weights, seed=seed, fresh=fresh, rename=rename, needed=needed)
         if labels is not None:
             store.metadata = store.metadata.with_labels(labels, next(iter(self.outputs.values())).shape)
-        return Model(self.checked, store, target, batch, provider, threads)
+        return Model(self.checked, store, target, batch, engine)
 
     def __repr__(self) -> str:
         inputs, outputs = (

@@ -13,6 +13,7 @@ from netc.compiler.optimizers import Optimizer
 from netc.net import Net
 from netc.runtime.data.binding import dataset_from
 from netc.runtime.data.sources import Data, read_held_out, read_training
+from netc.runtime.engine import Engine
 from netc.runtime.model import is_onnx
 from netc.runtime.training.learner import Learner
 from netc.runtime.training.loop import DIVERGED_HELP, Diverged, Watcher
@@ -45,6 +46,8 @@ class Trainer:
         rename: Renames = (),
         provider: str = "cpu",
         threads: int | None = None,
+        precision: Literal["fp32", "tf32"] = "fp32",
+        tune: bool = False,
     ) -> None:
         if not isinstance(net, Net):
             raise NetcError(
@@ -64,8 +67,7 @@ class Trainer:
             Optimizer(optimizer, weight_decay, clip, ema, nesterov),
             frozen_weights(net.checked, *[[p] if isinstance(p, str) else list(p) for p in (freeze, only)]),
             seed,
-            provider,
-            threads,
+            Engine(provider, threads, precision, tune),
         )
         self._best: State = {}
 

@@ -1,5 +1,7 @@
 """Turns graphs into sessions for one device."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
@@ -7,26 +9,45 @@ import numpy as np
 
 from netc.compiler import pipeline
 from netc.runtime.providers import device_of
-from netc.runtime.session import Session, graph_session
+from netc.spec.errors import NetcError
 from netc.spec.graph import Graph
+from netc.spec.net import CheckedNet
 
 if TYPE_CHECKING:
     from netc.compiler.cpu.convolutions import Timer
+    from netc.runtime.session import Session
 
 
 class Builder:
     """Lowers for the device's own target unless given another. `tune` times the choices on this machine."""
 
     def __init__(
-        self, provider: str = "cpu", target: pipeline.Target | None = None, tune: bool = False
+        self,
+        provider: str = "cpu",
+        target: pipeline.Target | None = None,
+        tune: bool = False,
+        precision: str = "fp32",
     ) -> None:
-        self.device = device_of(provider)
-        self.target = target or self.device.kind
+        self.device = device_of(provider, precision == "tf32")
+        self.half = precision == "fp16"
+        # The cpu target's convolutions would lose too many digits in float16.
+        self.target = target or ("portable" if self.half and self.device.kind == "cpu" else self.device.kind)
+        if self.half and self.target == "cpu":
+            raise NetcError("--precision fp16 does not go with --target cpu", "use --target cuda or portable")
+        if tune and self.target != "cpu":
+            raise NetcError("--tune needs --target cpu")
         self.timer: Timer | None = None
         if tune:
             from netc.runtime.tuning import Stopwatch
 
             self.timer = Stopwatch()
+
+    def lower(self, graph: Graph, sizes: Mapping[str, int]) -> Graph:
+        return pipeline.lower(graph, self.target, sizes, self.timer)
+
+    def inference_graph(self, net: CheckedNet, batch: int) -> Graph:
+        """The graph of a model file, tuned for this batch size."""
+        return self.lower(pipeline.forward_graph(net), pipeline.tuning_sizes(net, batch))
 
     def session(
         self,
@@ -40,8 +61,11 @@ class Builder:
 
         `flat` outputs will be bound to flat buffers, so they may have any shape.
         """
-        graph = pipeline.lower(graph, self.target, sizes, self.timer)
+        graph = self.lower(graph, sizes)
         return self.load(pipeline.bare_outputs(graph) if flat else graph, weights, threads)
 
     def load(self, graph: Graph, weights: Mapping[str, np.ndarray], threads: int) -> Session:
+        # Writing a model file needs no ONNX Runtime.
+        from netc.runtime.session import graph_session
+
         return graph_session(graph, weights, self.device, threads)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
+from netc.runtime.engine import Engine
 from netc.runtime.metadata import Metadata, parse_size
 from netc.runtime.preprocessing import Preprocessing, preprocessing_for
 from netc.runtime.resources import need_memory
@@ -86,8 +87,7 @@ def is_onnx(model: str) -> bool:
 def open_net(
     net: CheckedNet,
     weights: Weights,
-    provider: str = "cpu",
-    threads: int | None = None,
+    engine: Engine,
     target: Target | None = None,
     with_loss: bool = False,
 ) -> OpenModel:
@@ -96,17 +96,19 @@ def open_net(
 
     needed = net.weights if with_loss else net.inference_weights
     need_memory(weight_bytes(net, needed), f"the weights of {net.name}")
-    executor = Executor(net, weights, provider, threads, target, with_loss)
+    executor = Executor(
+        net, weights, threads=engine.threads, with_loss=with_loss, builder=engine.builder(target)
+    )
     outputs = {name: value.shape for name, value in net.outputs.items()}
     return OpenModel(
         net.name, Signature.of(net, with_loss), outputs, weights.metadata, executor.run, net, with_loss
     )
 
 
-def open_onnx(path: str | os.PathLike[str], provider: str = "cpu", threads: int | None = None) -> OpenModel:
+def open_onnx(path: str | os.PathLike[str], engine: Engine) -> OpenModel:
     from netc.runtime.session import open_session
 
-    session = open_session(path, provider, threads)
+    session = open_session(path, engine.device, engine.threads)
     for name, (dtype, _) in (session.inputs | session.outputs).items():
         if not _NUMERIC.fullmatch(dtype):
             raise NetcError(f"`{name}` of {path} is not an array of numbers, which is all that netc handles")

@@ -77,11 +77,14 @@ def _signature(arguments: Any) -> Signature:
     }
 
 
-def open_session(path: str | os.PathLike[str], provider: str = "cpu", threads: int | None = None) -> Session:
+def open_session(
+    path: str | os.PathLike[str], provider: str | Device = "cpu", threads: int | None = None
+) -> Session:
     if not os.path.isfile(path):
         raise NetcError(f"cannot read {path}: there is no such file")
+    device = provider if isinstance(provider, Device) else device_of(provider)
     with _reworded(f"{path} is damaged, or no ONNX model that this ONNX Runtime can load"):
-        return Session(Path(path), device_of(provider), threads or core_count())
+        return Session(Path(path), device, threads or core_count())
 
 
 def graph_session(

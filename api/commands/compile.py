@@ -11,7 +11,7 @@ import argparse
 from dataclasses import replace
 
 from netc.cli import UsageError
-from netc.commands.model_options import add_labels
+from netc.commands.model_options import add_labels, add_tune
 from netc.commands.numbers import count
 from netc.commands.optimizer_options import add_optimizer, optimizer_from
 from netc.commands.output_options import add_output, note, say_written, spare_inputs
@@ -33,6 +33,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="plain operators for any consumer (the default), or those fastest on ONNX Runtime there",
     )
     parser.add_argument("--batch", metavar="B", type=count, default=1, help="the batch size to tune for (1)")
+    add_tune(parser)
+    parser.add_argument(
+        "--precision", choices=["fp32", "fp16"], default="fp32", help="inputs and outputs stay float32 (fp32)"
+    )
     kind = parser.add_mutually_exclusive_group()
     kind.add_argument("--grad", action="store_true", help="write the loss and its gradients")
     kind.add_argument("--step", action="store_true", help="write a training step with its optimizer")
@@ -83,6 +87,10 @@ def run(args: argparse.Namespace) -> int:
 def _check_options(args: argparse.Namespace) -> None:
     if args.wrt and not args.grad:
         raise UsageError("--wrt needs --grad")
+    if args.tune and args.target != "cpu":
+        raise UsageError("--tune needs --target cpu")
+    if args.precision == "fp16" and (args.grad or args.step or args.target == "cpu"):
+        raise UsageError("--precision fp16 is for inference, with --target cuda or portable")
     if (args.freeze or args.only) and not (args.grad or args.step):
         raise UsageError("--freeze and --only need --grad or --step")
     for option in ("optimizer", "nesterov", "weight_decay", "clip", "ema"):
@@ -93,9 +101,12 @@ def _check_options(args: argparse.Namespace) -> None:
 
 def _graph(net: CheckedNet, args: argparse.Namespace) -> Graph:
     from netc.compiler import pipeline
+    from netc.runtime.builder import Builder
 
+    builder = Builder("cpu", args.target, args.tune, args.precision)
+    lowering = args.target, args.batch, builder.timer
     if args.grad:
-        return pipeline.gradient_graph(net, frozen_from(net, args), args.wrt, args.target, args.batch)
+        return pipeline.gradient_graph(net, frozen_from(net, args), args.wrt, *lowering)
     if args.step:
-        return pipeline.step_graph(net, optimizer_from(args), frozen_from(net, args), args.target, args.batch)
-    return pipeline.inference_graph(net, args.target, args.batch)
+        return pipeline.step_graph(net, optimizer_from(args), frozen_from(net, args), *lowering)
+    return builder.inference_graph(net, args.batch)

@@ -9,6 +9,8 @@ from netc.cli import UsageError
 from netc.commands.numbers import count
 from netc.commands.spec_options import add_settings, load_net
 from netc.commands.weight_options import add_weights, say_untrained, weights_from
+from netc.runtime.engine import PRECISIONS, Engine
+from netc.spec.errors import NetcError
 
 if TYPE_CHECKING:
     from netc.runtime.model import OpenModel
@@ -29,16 +31,41 @@ def add_labels(parser: argparse.ArgumentParser) -> None:
 def add_provider(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--provider", metavar="P", default="cpu", help="cpu (the default), cuda or cuda:N")
     parser.add_argument("--threads", metavar="N", type=count, help="default: one for each core")
+    parser.add_argument(
+        "--precision",
+        choices=PRECISIONS,
+        default="fp32",
+        help="tf32 needs cuda; fp16 is for inference (fp32)",
+    )
+    add_tune(parser)
+
+
+def add_tune(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--tune", action="store_true", help="choose each convolution's method by timing it on this CPU"
+    )
+
+
+def engine_from(args: argparse.Namespace) -> Engine:
+    """What the options of `add_provider` ask for."""
+    try:
+        return Engine(args.provider, args.threads, args.precision, args.tune)
+    except NetcError as error:
+        raise UsageError(error.message, error.help) from None
 
 
 def model_from(name: str, args: argparse.Namespace, with_loss: bool = False) -> OpenModel:
     """`with_loss` applies to a SPEC that has a loss, and all the weights for it."""
     from netc.runtime.model import is_onnx, open_net, open_onnx
 
+    engine = engine_from(args)
     if is_onnx(name):
         if args.weights or args.fresh or args.rename:
             raise UsageError(f"{name} holds its own weights; --weights, --fresh and --rename are for a SPEC")
-        model = open_onnx(name, args.provider, args.threads)
+        if engine.tune or engine.precision == "fp16":
+            option = "--tune" if engine.tune else "--precision fp16"
+            raise UsageError(f"{name} is compiled already; give {option} to `netc compile`, or run the SPEC")
+        model = open_onnx(name, engine)
         model.signature = model.signature.with_sizes(dict(args.settings))
         if model.metadata.untrained:
             say_untrained(f"{name} was compiled with initial weights")
@@ -48,7 +75,7 @@ def model_from(name: str, args: argparse.Namespace, with_loss: bool = False) -> 
         # A checkpoint may lack auxiliary heads, and a loss through drawn ones would mean nothing.
         lacks_heads = args.weights and not set(weights.drawn) <= set(net.inference_weights)
         with_loss = with_loss and net.loss is not None and not lacks_heads
-        model = open_net(net, weights, args.provider, args.threads, with_loss=with_loss)
+        model = open_net(net, weights, engine, with_loss=with_loss)
     if args.labels:
         model.metadata = model.metadata.with_labels(args.labels, model.outputs[model.first_output])
     return model

@@ -12,16 +12,18 @@ from __future__ import annotations
 import argparse
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
 from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from netc.cli import UsageError
-from netc.commands.model_options import add_labels, add_provider
+from netc.commands.model_options import add_labels, add_provider, engine_from
 from netc.commands.numbers import count, not_negative, positive
 from netc.commands.optimizer_options import add_optimizer, optimizer_from
 from netc.commands.spec_options import add_spec, load_net
 from netc.commands.weight_options import add_freezing, add_weights, frozen_from, weights_from
+from netc.runtime.ranks import Ranks, joined
 from netc.runtime.training.plan import KEEPS, SCHEDULES, Plan, default_lr
 from netc.spec.errors import NetcError
 from netc.spec.files import atomic
@@ -81,6 +83,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    with joined() as ranks:
+        return _run(args, ranks)
+
+
+def _run(args: argparse.Namespace, ranks: Ranks) -> int:
+    if args.precision == "fp16":
+        raise UsageError("--precision fp16 is for inference; train in fp32, or in tf32 on cuda")
+    engine = ranks.divide(engine_from(args))
     optimizer = optimizer_from(args)
     plan = _plan(args, optimizer.kind)
     net = load_net(args.spec, args)
@@ -89,7 +99,7 @@ def run(args: argparse.Namespace) -> int:
     from netc.runtime.training.folder import RunFolder
 
     folder = RunFolder(Path(args.output), args.checkpoint_every)
-    folder.check_free(args.resume, args.overwrite)
+    ranks.first(lambda: folder.check_free(args.resume, args.overwrite))
     if args.weights and folder.holds(Path(args.weights)):
         raise UsageError(f"-o {args.output} would overwrite the weights that the run starts from")
     with ThreadPoolExecutor(1) as pool:
@@ -98,17 +108,18 @@ def run(args: argparse.Namespace) -> int:
         from netc.runtime.training.learner import Learner
 
         weights = weights_from(net, args, quiet=True)
-        learner = Learner(
-            net, weights, optimizer, frozen_from(net, args), args.seed, args.provider, args.threads
-        )
+        learner = Learner(net, weights, optimizer, frozen_from(net, args), args.seed, engine, ranks)
         if args.labels:
             learner.metadata = learner.metadata.with_labels(
                 args.labels, next(iter(net.outputs.values())).shape
             )
         data, val = learner.data_sets(*reading.result(), args.holdout)
     loop = learner.loop(data, val, plan)
-    with folder.locked():
+    with ExitStack() as stack:
+        ranks.first(lambda: stack.enter_context(folder.locked()))
         learner.attach(loop, val, folder, args.resume, args.overwrite)
+        if ranks.rank:
+            return _follow(loop)
         _introduce(learner, loop, val)
         return _train(learner, loop, val, folder, args)
 
@@ -140,6 +151,8 @@ def _introduce(learner: Learner, loop: Loop, val: Dataset | None) -> None:
     data, needs = loop.data, learner.needs
     parameters = counted(weight_bytes(learner.net, learner.trained) // 4, "parameter")
     checking = f", validating on {len(val):,}" if val else ""
+    if loop.ranks.size > 1:
+        checking += f", with {loop.ranks.size} ranks of {counted(learner.engine.threads or 1, 'thread')}"
     _say(f"training {parameters} of {learner.net.name} on {counted(len(data), 'example')}{checking}")
     if data.groups is not None:
         _say("note: padding would change this net's loss, so each batch holds sequences of one length")
@@ -151,6 +164,16 @@ def _introduce(learner: Learner, loop: Loop, val: Dataset | None) -> None:
         )
     if steps := len(loop.progress.losses):
         _say(f"resuming after {counted(steps, 'step')}")
+
+
+def _follow(loop: Loop) -> int:
+    """The part of the ranks after the first, which leave the files and the exit status to it."""
+    from netc.runtime.training.interrupts import Interrupted
+    from netc.runtime.training.loop import Diverged, Watcher
+
+    with suppress(Interrupted, Diverged):
+        loop.run(Watcher())
+    return 0
 
 
 def _train(

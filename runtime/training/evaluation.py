@@ -14,6 +14,7 @@ from netc.runtime.data.needs import Needs
 from netc.runtime.data.sources import Arrays, Source
 from netc.runtime.metadata import class_count
 from netc.runtime.model import OpenModel
+from netc.runtime.ranks import ALONE, Ranks
 from netc.runtime.signature import Signature
 from netc.runtime.training.objective import Floats, Objective
 from netc.runtime.training.scores import Scores
@@ -63,13 +64,17 @@ def members_for(models: Sequence[OpenModel], source: Source) -> list[Member]:
 
 
 def evaluate(
-    members: Sequence[Member], batch: int | None = None, between: Callable[[], None] = lambda: None
+    members: Sequence[Member],
+    batch: int | None = None,
+    between: Callable[[], None] = lambda: None,
+    ranks: Ranks = ALONE,
 ) -> Scores:
     """The loss is the net's own where there is one net, and otherwise that of the mean prediction."""
     first, scores = members[0], Scores()
     objective = first.objective
     grouped = next((member.data for member in members if member.data.groups is not None), first.data)
-    split = grouped.split(batch or min(map(_batch_size, members)))
+    whole = grouped.split(batch or min(map(_batch_size, members)))
+    split = whole[ranks.rank :: ranks.size]
     with ExitStack() as stack, np.errstate(all="ignore"):
         streams = {id(m.data): stack.enter_context(closing(m.data.batches(split))) for m in members}
         for batches in zip(*streams.values(), strict=True):
@@ -85,6 +90,12 @@ def evaluate(
                 scores.add_predictions(objective, prediction, target)
                 if not own_loss and len(losses := objective.losses(prediction, target)):
                     scores.add_loss(float(losses.mean()), len(losses))
+    # Ranks meet in `between`, so one that has a batch fewer must call it as often as the others.
+    if len(split) * ranks.size < len(whole):
+        between()
+    scores, *others = ranks.gather(scores)
+    for other in others:
+        scores.add(other)
     scores.examples = len(first.data)
     return scores
 

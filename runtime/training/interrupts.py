@@ -5,6 +5,8 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from netc.runtime.ranks import Ranks
+
 
 class Interrupted(KeyboardInterrupt):
     def __init__(self, number: int) -> None:
@@ -13,7 +15,7 @@ class Interrupted(KeyboardInterrupt):
 
 
 @contextmanager
-def deferred_interrupts() -> Iterator[Callable[[], None]]:
+def deferred_interrupts(ranks: Ranks) -> Iterator[Callable[[], None]]:
     """Gives a function that raises Interrupted once a signal has come. A second signal is not put off."""
     received: list[int] = []
 
@@ -23,8 +25,9 @@ def deferred_interrupts() -> Iterator[Callable[[], None]]:
         received.append(number)
 
     def check() -> None:
-        if received:
-            raise Interrupted(received[0])
+        # All ranks stop at the same step, whichever of them the signal has reached.
+        if number := ranks.highest(max(received, default=0)):
+            raise Interrupted(number)
 
     # Only the main thread may set handlers, and a signal that is ignored (under nohup, say) stays so.
     numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()

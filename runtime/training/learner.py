@@ -11,9 +11,11 @@ from netc.runtime.data.binding import training_sets
 from netc.runtime.data.dataset import Dataset
 from netc.runtime.data.needs import Needs
 from netc.runtime.data.sources import Source
+from netc.runtime.engine import Engine
 from netc.runtime.executor import Executor
 from netc.runtime.export import export
 from netc.runtime.model import OpenModel
+from netc.runtime.ranks import ALONE, Ranks
 from netc.runtime.resources import need_memory
 from netc.runtime.signature import Signature
 from netc.runtime.stepper import Stepper
@@ -40,9 +42,11 @@ class Learner:
         optimizer: Optimizer,
         frozen: Collection[str],
         seed: int,
-        provider: str,
-        threads: int | None,
+        engine: Engine,
+        ranks: Ranks = ALONE,
     ) -> None:
+        if engine.precision == "fp16":
+            raise NetcError("fp16 is for inference", "train in fp32, or in tf32 on cuda")
         if net.loss is None:
             raise NetcError(
                 f"{net.name} has no loss, so it cannot be trained",
@@ -58,7 +62,8 @@ class Learner:
         size = weight_bytes(net, net.weights) + copies * weight_bytes(net, self.trained)
         need_memory(size, f"training {net.name}")
         self.net, self.initial, self.optimizer, self.frozen = net, weights, optimizer, frozen
-        self.seed, self.provider, self.threads = seed, provider, threads
+        self.seed, self.engine, self.ranks = seed, engine, ranks
+        self._builder = engine.builder()
         self.signature = Signature.of(net, with_targets=True)
         # The class names and preprocessing, which the data may change.
         self.metadata = replace(weights.metadata, untrained=False)
@@ -66,7 +71,14 @@ class Learner:
     @cached_property
     def stepper(self) -> Stepper:
         return Stepper(
-            self.net, self.initial, self.optimizer, self.frozen, self.seed, self.provider, self.threads
+            self.net,
+            self.initial,
+            self.optimizer,
+            self.frozen,
+            self.seed,
+            threads=self.engine.threads,
+            group=self.ranks if self.ranks.size > 1 else None,
+            builder=self._builder,
         )
 
     @property
@@ -86,30 +98,42 @@ class Learner:
         return data, val
 
     def loop(self, data: Dataset, val: Dataset | None, plan: Plan) -> Loop:
-        validate = partial(self.score, val) if val else None
+        if len(set(self.ranks.gather((len(data), len(val or ()), plan, self.optimizer)))) > 1:
+            raise NetcError("the ranks differ in their data or options", "give every machine the same copy")
+        validate = partial(self.score, val, ranks=self.ranks) if val else None
         return Loop(
-            self.stepper, data, plan, self.metadata.objective, validate, self.optimizer.ema is not None
+            self.stepper,
+            data,
+            plan,
+            self.metadata.objective,
+            validate,
+            self.optimizer.ema is not None,
+            ranks=self.ranks,
         )
 
     def attach(
         self, loop: Loop, val: Dataset | None, folder: RunFolder, resume: bool, overwrite: bool
     ) -> None:
         """Has the loop keep its checkpoints in a locked folder, and continue from the one there if asked."""
-        identity = run_identity(
-            self.net, self.initial, self.frozen, self.optimizer, loop.plan, loop.data, val
+        identity = partial(
+            run_identity, self.net, self.initial, self.frozen, self.optimizer, loop.plan, loop.data, val
         )
-        loop.folder = folder
-        if saved := folder.begin(identity, resume, overwrite):
+        loop.folder = None if self.ranks.rank else folder
+        if saved := self.ranks.first(lambda: folder.begin(identity(), resume, overwrite)):
             if saved.progress.epochs + bool(saved.progress.batches) > loop.plan.epochs:
                 raise NetcError(f"the run in {folder.path} is already past --epochs {loop.plan.epochs}")
             self.stepper.restore(saved.state, len(saved.progress.losses))
             loop.progress = saved.progress
 
-    def score(self, data: Dataset, weights: State, between: Callable[[], None] = lambda: None) -> Scores:
-        executor = Executor(self.net, weights, self.provider, self.threads, with_loss=True)
+    def score(
+        self, data: Dataset, weights: State, between: Callable[[], None] = lambda: None, ranks: Ranks = ALONE
+    ) -> Scores:
+        executor = Executor(
+            self.net, weights, threads=self.engine.threads, with_loss=True, builder=self._builder
+        )
         outputs = {name: value.shape for name, value in self.net.outputs.items()}
         model = OpenModel(self.net.name, self.signature, outputs, self.metadata, executor.run)
-        return evaluate([Member(model, data, self.metadata.objective)], between=between)
+        return evaluate([Member(model, data, self.metadata.objective)], between=between, ranks=ranks)
 
     def save_weights(self, path: Path, weights: State) -> None:
         save_weights(path, {name: weights[name] for name in self.net.weights}, self.metadata)

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from netc.runtime.data.dataset import Dataset
+from netc.runtime.ranks import ALONE, Ranks
 from netc.runtime.stepper import Stepper
 from netc.runtime.training.folder import RunFolder
 from netc.runtime.training.interrupts import Interrupted, deferred_interrupts
@@ -18,6 +19,7 @@ from netc.runtime.training.objective import Objective
 from netc.runtime.training.plan import Plan
 from netc.runtime.training.progress import Metrics, Progress, State
 from netc.runtime.training.scores import Scores
+from netc.runtime.training.shares import Share
 from netc.spec.errors import NetcError
 
 DIVERGED_HELP = "try a lower learning rate, clipping (--clip 1) or a warm-up (--warmup 1)"
@@ -47,6 +49,8 @@ class Loop:
     validate: Callable[[State, Callable[[], None]], Scores] | None = None
     # Whether the results are the averaged weights (--ema).
     average: bool = False
+    ranks: Ranks = ALONE
+    # Only rank 0 has one.
     folder: RunFolder | None = None
     progress: Progress = field(default_factory=Progress)
     # The validation scores of the weights to keep, if this process measured them.
@@ -79,7 +83,7 @@ class Loop:
         return self.progress.best_weights or self.last_weights()
 
     def run(self, watcher: Watcher) -> None:
-        with deferred_interrupts() as check:
+        with deferred_interrupts(self.ranks) as check:
             try:
                 while not self._done():
                     self._train_epoch(watcher, check)
@@ -97,13 +101,15 @@ class Loop:
         first_step = self.stepper.steps - progress.batches
         random = np.random.default_rng([plan.seed, first_step]) if plan.shuffle else None
         clock = time.perf_counter() - progress.seconds
-        with closing(self.data.batches(self.data.split(self.batch, random)[progress.batches :])) as batches:
-            for arrays in batches:
+        shares = [Share(rows, self.ranks) for rows in self.data.split(self.batch, random)[progress.batches :]]
+        with closing(self.data.batches(share.rows for share in shares)) as batches:
+            for share, read in zip(shares, batches, strict=True):
                 check()
-                loss = self.stepper.step(arrays, plan.rate(len(progress.losses), self.per_epoch))
+                arrays, lr = share.cut(read, self.data), plan.rate(len(progress.losses), self.per_epoch)
+                loss = self.stepper.step(arrays, lr, share.start, len(share.batch))
                 if not math.isfinite(loss):
                     raise self._diverged(f"the loss became {'NaN' if math.isnan(loss) else 'infinite'}", 1)
-                count = self._count(arrays)
+                count = self.ranks.total(self._count(arrays))
                 progress.losses.append(loss)
                 progress.batches += 1
                 progress.loss_sum += loss * count

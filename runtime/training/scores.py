@@ -40,6 +40,18 @@ class Scores:
         loss = self.loss if math.isfinite(self.loss) else None
         return {"loss": loss} | {name: share for name, share in shares.items() if share is not None}
 
+    def add(self, other: "Scores") -> None:
+        """Takes in the scores of other examples."""
+        self.add_loss(other.loss, other._loss_count)
+        self.classes = max(self.classes, other.classes)
+        self._labels += other._labels
+        self._top1 += other._top1
+        self._top5 += other._top5
+        if other.confusion is not None:
+            self.confusion = other.confusion + (0 if self.confusion is None else self.confusion)
+        if self._soft_targets or other._soft_targets:
+            self._soft_targets, self._labels, self.confusion = True, 0, None
+
     def add_loss(self, mean: float, count: float) -> None:
         self._loss_sum += mean * count
         self._loss_count += count
