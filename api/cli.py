@@ -4,12 +4,14 @@ A command's module has `add_arguments(parser)` and `run(args) -> int`; its docst
 """
 
 import argparse
+import gc
 import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
 
 from netc.spec.errors import NetcError
+from netc.spec.pauses import without_collection
 
 COMMANDS = {
     "check": "check the shapes of every net in files and folders",
@@ -46,7 +48,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     if not words or words[0] not in COMMANDS:
         _overview().parse_args(words)
-    command = import_module(f"netc.commands.{words[0]}")
+    # Pydantic would search every installed package for plugins, and the collector every imported object.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
+    with without_collection():
+        command = import_module(f"netc.commands.{words[0]}")
+    if argv is None:
+        gc.freeze()
     parser = argparse.ArgumentParser(
         f"netc {words[0]}", description=command.__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )

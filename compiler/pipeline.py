@@ -1,19 +1,21 @@
 """From a checked net to graphs that are ready to emit, for each target."""
 
+from __future__ import annotations
+
 from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Literal
 
 from netc.compiler import training
+from netc.compiler.fusion import fuse_recurrence
 from netc.compiler.optimizers import Optimizer
 from netc.compiler.resolve import resolve
-from netc.compiler.rewrite import Results, expand, rewrite
+from netc.compiler.rewrite import expand
 from netc.compiler.scans import prune_scans, unreshaped, unroll_scans
 from netc.compiler.simplify import fold_into_weights, simplify
-from netc.spec.graph import Graph, Node, Value, trace
+from netc.spec.graph import Graph, trace
 from netc.spec.net import CheckedNet
 from netc.spec.primitives.convolution import Conv
 from netc.spec.primitives.leaves import scalar
-from netc.spec.primitives.recurrent import Recurrent
 from netc.spec.primitives.reductions import Average
 
 if TYPE_CHECKING:
@@ -22,9 +24,11 @@ if TYPE_CHECKING:
 Target = Literal["portable", "cpu", "cuda"]
 
 
-def inference_graph(net: CheckedNet, target: Target = "portable", batch: int = 1) -> Graph:
+def inference_graph(
+    net: CheckedNet, target: Target = "portable", batch: int = 1, timer: Timer | None = None
+) -> Graph:
     """`batch` is the size to tune for; the graph's stays symbolic."""
-    return lower(forward_graph(net), target, tuning_sizes(net, batch))
+    return lower(forward_graph(net), target, tuning_sizes(net, batch), timer)
 
 
 def gradient_graph(
@@ -33,8 +37,9 @@ def gradient_graph(
     wrt: Sequence[str] = (),
     target: Target = "portable",
     batch: int = 1,
+    timer: Timer | None = None,
 ) -> Graph:
-    return lower(training.gradient(net, frozen, wrt), target, tuning_sizes(net, batch))
+    return lower(training.gradient(net, frozen, wrt), target, tuning_sizes(net, batch), timer)
 
 
 def step_graph(
@@ -43,8 +48,9 @@ def step_graph(
     frozen: Collection[str] = (),
     target: Target = "portable",
     batch: int = 1,
+    timer: Timer | None = None,
 ) -> Graph:
-    return lower(training.step(net, optimizer, frozen), target, tuning_sizes(net, batch))
+    return lower(training.step(net, optimizer, frozen), target, tuning_sizes(net, batch), timer)
 
 
 def forward_graph(net: CheckedNet, with_loss: bool = False) -> Graph:
@@ -62,21 +68,16 @@ def tuning_sizes(net: CheckedNet, batch: int) -> dict[str, int]:
     return {net.batch: batch} if net.batch else {}
 
 
-def lower(graph: Graph, target: Target, sizes: Mapping[str, int], timer: "Timer | None" = None) -> Graph:
+def lower(
+    graph: Graph, target: Target, sizes: Mapping[str, int], timer: Timer | None = None, threads: int = 2
+) -> Graph:
     """`sizes` holds the values that symbolic sizes are expected to have."""
     if target == "cpu":
         from netc.compiler.cpu.lowering import lower_for_cpu
 
-        graph = lower_for_cpu(graph, sizes, timer)
+        graph = lower_for_cpu(graph, sizes, timer, threads)
 
-    def fuse(node: Node, inputs: list[Value]) -> Results:
-        op = node.op
-        # CUDA's RNN kernel has no ReLU.
-        if isinstance(op, Recurrent) and not op.unroll and (target, op.activation) != ("cuda", "Relu"):
-            return op.fused(*inputs)
-        return None
-
-    return finish(rewrite(graph, fuse))
+    return finish(fuse_recurrence(graph, target))
 
 
 def finish(graph: Graph) -> Graph:

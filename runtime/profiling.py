@@ -51,7 +51,7 @@ class _Recorder(Builder):
         flat: bool = False,
     ) -> Session:
         if self.target == "cpu":
-            self.methods = chosen_methods(graph, sizes, self.timer) | self.methods
+            self.methods = chosen_methods(graph, sizes, self.timer, threads) | self.methods
         return super().session(graph, sizes, weights, threads, flat)
 
     def load(self, graph: Graph, weights: Mapping[str, np.ndarray], threads: int) -> Session:

@@ -10,9 +10,11 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from netc.compiler.cpu.rows import fixed
 from netc.compiler.cpu.strips import Strips
 
 if TYPE_CHECKING:
+    from netc.compiler.cpu.blocks import Blocks
     from netc.compiler.cpu.convolutions import Convolution
     from netc.compiler.cpu.patches import Patches
     from netc.compiler.cpu.winograd import Winograd
@@ -21,7 +23,7 @@ MULTIPLY_ADD = 0.0078
 # Running one node, whatever it does.
 NODE = 700.0
 # Tensors up to this many floats are still in a cache when the next operator reads them.
-CACHED = 2_000_000
+CACHED = 1_000_000
 # Products work on this many columns at a time.
 _LANES = 16
 
@@ -32,7 +34,7 @@ def sweep(floats: float) -> float:
 
 
 def gather(rows: float, width: float) -> float:
-    return sweep(rows * width) + rows * 2
+    return sweep(rows * width) + rows * 2.5
 
 
 def _lanes(columns: float) -> float:
@@ -112,12 +114,10 @@ def native(conv: Convolution) -> float:
         forward = unfolded * 0.03
     elif conv.stored and (conv.groups == 1 or channels % _LANES == filters % _LANES == 0):
         # The blocked kernels run near the core's peak, and add the bias and apply the activation for free.
-        depth = channels if channels < _LANES else _lanes(channels)
+        depth = channels + 4 / taps if channels < _LANES else _lanes(channels)
         slowdown = {1: 1.55, 2: 1.15}.get(math.ceil(filters / _LANES), 0.96)
         forward = outputs * taps * depth * _lanes(conv.filters) * MULTIPLY_ADD * slowdown
-        forward += (
-            _cold(taps * channels * conv.filters, True) / 2 - 2 * sweep(outputs * conv.filters) + 2 * NODE
-        )
+        forward += _cold(taps * channels * conv.filters, True) / 2 - outputs * conv.filters * 0.17
     backward = arithmetic + reread + unfolded * 0.9
     return (
         NODE
@@ -136,19 +136,41 @@ def patches(conv: Convolution, method: Patches) -> float:
     collect = (
         0.0 if pointwise else 4 * NODE + gather(rows * taps, channels) + sweep(inputs * channels) / strips
     )
-    if method.thin:
-        collect = 4 * NODE + gather(rows * taps * channels / conv.batch, conv.batch)
-    transposing = rows * taps * channels * 0.15
-    forward = collect + method.thin * transposing + product(rows, taps * channels, filters, conv.stored)
+    forward = collect + product(rows, taps * channels, filters, conv.stored)
     for_input = product(inputs / strips, taps * filters * outputs / inputs, channels)
     if not pointwise:
         for_input += (
             gather(rows * taps, filters) + (2 * sweep(inputs * channels) + 2 * sweep(weights)) / strips
         )
-    for_kernels = collect + (not method.thin) * transposing + product(taps * channels, rows, filters)
+    for_kernels = collect + rows * taps * channels * 0.15 + product(taps * channels, rows, filters)
     for_kernels += sweep(rows * filters) + (strips > 1) * sweep(weights)
     total = conv.forward * forward + conv.for_input * for_input + conv.for_kernels * for_kernels
     return strips * total + _cold(weights, conv.stored) * (conv.forward + conv.for_input + conv.for_kernels)
+
+
+def blocks(conv: Convolution, method: Blocks) -> float:
+    cells, inputs = math.prod(method.tile), math.prod(fixed(conv.window.covered(method.tile)))
+
+    def one_way(sizes: tuple[int, ...], before: int, after: int) -> float:
+        strips = Strips(sizes, method.tile, method.strip)
+        columns = strips.length * conv.batch
+        cost = 5 * NODE + gather(inputs * before * strips.length, conv.batch) + columns * cells * after * 0.2
+        cost += product(max(cells * after, 12), inputs * before, columns)
+        return strips.count * cost + conv.batch * math.prod(sizes) * before * 0.3
+
+    total = (conv.forward + 1.2 * conv.for_kernels) * one_way(conv.outputs, conv.channels, conv.filters)
+    return total + conv.for_input * one_way(conv.sizes, conv.filters, conv.channels)
+
+
+def phasing(inner: Convolution) -> float:
+    """Moving a stride's phases into the channels of this convolution's input."""
+    rows = math.prod(inner.sizes) * inner.channels
+    return (1 + inner.for_input) * (gather(rows, inner.batch) + 2 * conversion(rows * inner.batch))
+
+
+def sharing(conv: Convolution) -> float:
+    """Many short operators keep several threads less busy than one long convolution does."""
+    return 1 if conv.threads == 1 else 1.2
 
 
 def depthwise(conv: Convolution) -> float:
@@ -172,7 +194,7 @@ def winograd(conv: Convolution, method: Winograd) -> float:
     def one_way(
         sizes: tuple[int, ...], before: int, after: int, for_result: bool, for_kernels: bool
     ) -> float:
-        strips = Strips(sizes, method.tile, method.strip)
+        strips = method.strips(sizes)
         rows = strips.length * conv.batch
         cost = 6 * NODE + gather(points * strips.length, conv.batch * before)
         cost += transform([(n, n) for _, _, n in axes], rows * before)

@@ -31,9 +31,7 @@ class Depthwise(NamedTuple):
 
     def forward(self, x: Rows, taps: Value, window: Window, sizes: Sequence[int], finish: Finish) -> Rows:
         numbers = patch_rows(x, window, sizes)
-        return finish.apply(
-            Rows.in_order(self._weighted(x, numbers, split(taps, [1] * len(numbers), 0)), sizes)
-        )
+        return finish(Rows.in_order(self._weighted(x, numbers, split(taps, [1] * len(numbers), 0)), sizes))
 
     def backward(
         self, g: Rows, taps: Value | None, x: Rows | None, window: Window, sizes: Sequence[int]

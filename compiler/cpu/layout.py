@@ -76,7 +76,7 @@ class _Layout:
         x = self._rows(node.inputs[0])
         match op:
             case Conv(window):
-                followers, finish = self._finish(node, inputs[2:])
+                followers, finish = self._finish(node, *inputs[2:])
                 y = self.plan.methods[node].forward(x, to_taps(inputs[1]), window, sizes, finish)
                 self.absorbed |= dict.fromkeys(followers, y)
                 return [y]
@@ -89,7 +89,7 @@ class _Layout:
                 assert spread is not None
                 if partner:
                     self.kernel_gradients[partner] = for_taps
-                return [self._biased(spread.dense, inputs[2:]) if inputs[2:] else spread]
+                return [self._biased(spread.dense, inputs[2]) if inputs[2:] else spread]
             case ConvKernels(window):
                 taps = self.kernel_gradients.get(node)
                 taps = (
@@ -134,11 +134,11 @@ class _Layout:
         )
         return summed if op.kind == "Sum" else summed / dims.product(op.across(node))
 
-    def _biased(self, y: Rows, bias: Sequence[Value]) -> Rows:
+    def _biased(self, y: Rows, bias: Value) -> Rows:
         wide = self._wide(y)
-        return y.holding(wide.view(y.value) + wide.spread(bias[0])) if bias else y
+        return y.holding(wide.view(y.value) + wide.spread(bias))
 
-    def _finish(self, conv: Node, bias: Sequence[Value]) -> tuple[list[Node], Finish]:
+    def _finish(self, conv: Node, bias: Value | None = None) -> tuple[list[Node], Finish]:
         """The activation and the pool that alone read a convolution's result, and how to apply them."""
         activation = self.only_reader.get(conv.output)
         if activation and not isinstance(activation.op, Unary | Clip | LeakyRelu):
@@ -150,14 +150,14 @@ class _Layout:
         ):
             pool = None
 
-        def activated(y: Rows) -> Rows:
-            y = self._biased(y, bias)
+        def activated(y: Rows, bias: Value | None) -> Rows:
+            y = self._biased(y, bias) if bias else y
             return y.holding(activation.op(self._wide(y).view(y.value))) if activation else y
 
-        def apply(y: Rows) -> Rows:
+        def apply(y: Rows, bias: Value | None) -> Rows:
             if isinstance(pool, MaxPool) and (activation is None or _rises(activation.op)):
-                return activated(pools.max_pool(y, pool.window))
-            y = activated(y)
+                return activated(pools.max_pool(y, pool.window), bias)
+            y = activated(y, bias)
             return (
                 (pools.max_pool if isinstance(pool, MaxPool) else pools.average_pool)(y, pool.window)
                 if pool
@@ -165,7 +165,7 @@ class _Layout:
             )
 
         followers = [node for node in (activation, reader if pool else None) if node]
-        return followers, Finish(apply, pool.window.kernel if pool else None)
+        return followers, Finish(bias, apply, pool.window.kernel if pool else None)
 
     def _elementwise(self, node: Node, inputs: list[Value]) -> Rows:
         y = node.output

@@ -13,9 +13,9 @@ from netc.spec.graph import Graph
 from netc.spec.primitives.normalization import BatchNormGradient, BatchStatisticsNorm
 
 
-def lower_for_cpu(graph: Graph, sizes: Mapping[str, int], timer: Timer | None = None) -> Graph:
+def lower_for_cpu(graph: Graph, sizes: Mapping[str, int], timer: Timer | None, threads: int) -> Graph:
     graph = _prepared(faster_recurrence(graph))
-    plan = Plan(graph, sizes, timer)
+    plan = Plan(graph, sizes, timer, threads)
     return faster_products(to_rows(graph, plan), plan.expected)
 
 
@@ -24,9 +24,11 @@ def _prepared(graph: Graph) -> Graph:
     return merge_duplicates(faster_elementwise(graph))
 
 
-def chosen_methods(graph: Graph, sizes: Mapping[str, int], timer: Timer | None = None) -> dict[str, str]:
+def chosen_methods(
+    graph: Graph, sizes: Mapping[str, int], timer: Timer | None, threads: int
+) -> dict[str, str]:
     """How each convolution will be computed, by its layer's path."""
-    plan = Plan(_prepared(graph), sizes, timer)
+    plan = Plan(_prepared(graph), sizes, timer, threads)
     return {
         node.origin.path: str(plan.methods[node]) if node in plan.in_rows else "direct"
         for node in reversed(plan.nodes)

@@ -58,18 +58,16 @@ def phases(
 
 
 class Patches(NamedTuple):
-    # With few channels, the batch makes the longer runs to copy: the patches are gathered as columns.
-    thin: bool
     # About how many outputs make a strip.
     strip: int
 
     def __str__(self) -> str:
-        return "thin patches" if self.thin else "patches"
+        return "patches"
 
     def forward(self, x: Rows, taps: Value, window: Window, sizes: Sequence[int], finish: Finish) -> Rows:
         matrix = reshape(taps, (taps.shape[0] * taps.shape[1], taps.shape[2]))
         if is_pointwise(window):
-            return finish.apply(x.dense.holding(matmul(x.dense.matrix(), matrix)))
+            return finish(x.dense.holding(matmul(x.dense.matrix(), matrix)))
         # With a pool to follow, a tile is one of its windows.
         tile = finish.pool or (1,) * len(sizes)
         strips = Strips(finish.sizes(sizes), (1,) * len(sizes), max(1, self.strip // math.prod(tile)))
@@ -96,7 +94,7 @@ class Patches(NamedTuple):
             y = reshape(
                 matmul(patches(places), matrix), (math.prod(tile), strips.length * x.batch, matrix.shape[1])
             )
-            return finish.apply(Rows.in_order(y, tile)), None
+            return finish(Rows.in_order(y, tile)), None
 
         y, _ = strips.run(strip, [table], sizes)
         assert y is not None
@@ -106,11 +104,6 @@ class Patches(NamedTuple):
         """For rows [strips, taps, outputs]: a table, and a function from its slice to [outputs * N, taps * C]."""
         _, taps, outputs = numbers.shape
         shape = (outputs * x.batch, taps * x.channels)
-        if self.thin:
-            source, places = x.by_channel(numbers)
-            return array(places.swapaxes(2, 3)), lambda table: swap_axes(
-                reshape(Gather(0)(source, table), shape[::-1])
-            )
         source, table = x.source(numbers), array(numbers.swapaxes(1, 2)[:, :, None, :])
         if taps > 1:
             # The taps go between the batch and the channels, so each example's row is gathered by itself.
@@ -134,7 +127,7 @@ class Patches(NamedTuple):
                 transpose(Gather(0)(taps, array(chosen)), [1, 0, 2]), (channels, len(chosen) * filters)
             )
             strips = Strips(numbers.shape[1:], [1], self.strip)
-            part = self._replace(thin=False)._times(
+            part = self._times(
                 g, strips.cut(numbers), swap_axes(matrix), strips, [1], Finish(), numbers.shape[1:]
             )
             rows.append(part.table + sum(earlier.count for earlier in parts))

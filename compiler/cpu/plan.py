@@ -29,7 +29,8 @@ def varies_in_space(value: Value, image: Value) -> bool:
 
 
 class Plan:
-    def __init__(self, graph: Graph, sizes: Mapping[str, int], timer: Timer | None) -> None:
+    def __init__(self, graph: Graph, sizes: Mapping[str, int], timer: Timer | None, threads: int) -> None:
+        self._threads = threads
         self._sizes = defaultdict(lambda: _TYPICAL_SIZE, sizes)
         self._statics = Statics(graph)
         self.nodes = [node for node in graph.nodes() if node.output not in self._statics]
@@ -73,7 +74,14 @@ class Plan:
         batch, channels, *sizes = map(self.expected, x.shape)
         filters = self.expected(kernels.shape[0])
         return Convolution(
-            op.window, op.groups, tuple(sizes), channels, filters, batch, kernels in self._statics
+            op.window,
+            op.groups,
+            tuple(sizes),
+            channels,
+            filters,
+            batch,
+            kernels in self._statics,
+            self._threads,
         )
 
     def _gain(self, node: Node) -> float | None:

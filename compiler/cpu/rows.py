@@ -109,18 +109,7 @@ class Rows:
         return Gather(0)(self.source(numbers), array(numbers))
 
     def at(self, places: Sequence[np.ndarray]) -> np.ndarray:
-        """The rows at every combination of places, which are [taps, positions] per axis; ZERO outside the image.
-
-        The result is [all taps, all positions].
-        """
-        rank, bordered = len(places), np.pad(self.table, (0, 1), constant_values=ZERO)
-        indices = []
-        for axis, (place, size) in enumerate(zip(places, self.table.shape, strict=True)):
-            shape = [1] * (2 * rank)
-            shape[axis], shape[rank + axis] = place.shape
-            indices.append(np.where((place >= 0) & (place < size), place, size).reshape(shape))
-        numbers: np.ndarray = bordered[tuple(indices)]
-        return numbers.reshape(np.prod(numbers.shape[:rank]), -1)
+        return look_up(self.table, places)
 
     def ordered_as(self, other: "Rows") -> Value:
         """These positions in the rows where `other`, which is dense, has them."""
@@ -143,6 +132,21 @@ class Rows:
 
 def fixed(sizes: Sequence[Dim]) -> tuple[int, ...]:
     return tuple([dims.fixed(size, "a layout") for size in sizes])
+
+
+def look_up(table: np.ndarray, places: Sequence[np.ndarray]) -> np.ndarray:
+    """The entries at every combination of places, which are [taps, positions] per axis.
+
+    The result is [all taps, all positions], with ZERO outside the table.
+    """
+    rank, bordered = len(places), np.pad(table, (0, 1), constant_values=ZERO)
+    indices = []
+    for axis, (place, size) in enumerate(zip(places, table.shape, strict=True)):
+        shape = [1] * (2 * rank)
+        shape[axis], shape[rank + axis] = place.shape
+        indices.append(np.where((place >= 0) & (place < size), place, size).reshape(shape))
+    numbers: np.ndarray = bordered[tuple(indices)]
+    return numbers.reshape(np.prod(numbers.shape[:rank]), -1)
 
 
 def window_places(kernel: int, outputs: int, stride: int, first: int, dilation: int = 1) -> np.ndarray:

@@ -37,8 +37,8 @@ def trial_graph(conv: Convolution, method: Method | None) -> Trial:
         ]
         if conv.stored and conv.forward:
             # Alone, it enters and leaves the blocked layout, and has no bias or activation to absorb.
-            overhead = costs.conversions(conv) / 2 + 2 * costs.sweep(
-                conv.batch * conv.filters * math.prod(conv.outputs)
+            overhead = costs.conversions(conv) / 2 + 0.17 * conv.batch * conv.filters * math.prod(
+                conv.outputs
             )
     else:
         x, g = (

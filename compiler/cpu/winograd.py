@@ -64,20 +64,24 @@ class Winograd(NamedTuple):
     strip: int
     # One product per point, each with a constant matrix that ONNX Runtime packs once, not at every use.
     packed: bool
+    lanes: int
 
     def __str__(self) -> str:
         return f"winograd {'x'.join(map(str, self.tile))}{' packed' * self.packed}"
 
+    def strips(self, sizes: Sequence[int]) -> Strips:
+        return Strips(sizes, self.tile, self.strip, self.lanes)
+
     def forward(self, x: Rows, taps: Value, window: Window, sizes: Sequence[int], finish: Finish) -> Rows:
-        strips = Strips(sizes, self.tile, self.strip)
+        strips = self.strips(sizes)
         axes = zip(self.tile, window.kernel, strips.tiles, window.pads, strict=True)
         numbers = strips.cut(x.at([window_places(m + r - 1, n, m, -before) for m, r, n, (before, _) in axes]))
         inputs, kernels, outputs = transforms(self.tile, window.kernel)
         filters, source = _transformed(kernels, taps), x.source(numbers)
 
         def strip(tiles: Value) -> tuple[Rows, None]:
-            products = self._multiply(_transformed(inputs, _gathered(source, tiles)), filters)
-            return finish.apply(Rows.in_order(_transformed(outputs, products), self.tile)), None
+            products = self._multiply(_transformed(inputs, _gathered(source, tiles, strips)), filters)
+            return finish(strips.cells(_transformed(outputs, products), self.tile)), None
 
         y, _ = strips.run(strip, [array(numbers)], finish.sizes(sizes))
         assert y is not None
@@ -91,7 +95,7 @@ class Winograd(NamedTuple):
         The taps' gradient is that of this same product, with x in the place of its outputs, so nothing
         but x has to be kept from the forward pass.
         """
-        strips = Strips(sizes, self.tile, self.strip)
+        strips = self.strips(sizes)
         axes = list(zip(self.tile, window.kernel, strips.tiles, window.pads, strict=True))
         tables = [
             strips.cut(
@@ -106,40 +110,46 @@ class Winograd(NamedTuple):
         filters = taps and swap_axes(_transformed(kernels, taps))
 
         def strip(tiles: Value, cells: Value | None = None) -> tuple[Rows | None, Value | None]:
-            points = _transformed(inputs, _gathered(sources[0], tiles))
-            for_input = filters and Rows.in_order(
+            points = _transformed(inputs, _gathered(sources[0], tiles, strips))
+            for_input = filters and strips.cells(
                 _transformed(outputs, self._multiply(points, filters)), self.tile
             )
-            spread = cells and _transformed([matrix.T for matrix in outputs], _gathered(sources[1], cells))
+            spread = cells and _transformed(
+                [matrix.T for matrix in outputs], _gathered(sources[1], cells, strips)
+            )
             return for_input, spread and matmul(swap_axes(spread), points)
 
-        summed = (tables[0].shape[1], x.channels, g.channels) if x else ()
+        summed = (strips.lanes, tables[0].shape[1] // strips.lanes, x.channels, g.channels) if x else ()
         for_input, for_points = strips.run(strip, [array(table) for table in tables], sizes, summed)
-        return for_input, for_points and _transformed([matrix.T for matrix in kernels], for_points)
+        if for_points is None:
+            return for_input, None
+        for_taps = _transformed([matrix.T for matrix in kernels], for_points)
+        lanes = [reshape(lane, lane.shape[1:]) for lane in split(for_taps, [1] * strips.lanes, 0)]
+        return for_input, sum(lanes[1:], lanes[0])
 
     def _multiply(self, points: Value, filters: Value) -> Value:
         if not self.packed:
             return matmul(points, filters)
-        count, rows, channels = points.shape
+        _, count, rows, channels = points.shape
         assert isinstance(count, int)
         left = split(reshape(points, (count * rows, channels)), [rows] * count, 0)
         right = split(reshape(filters, (count * channels, filters.shape[2])), [channels] * count, 0)
-        return reshape(concat(list(map(matmul, left, right)), 0), (count, rows, filters.shape[2]))
+        return reshape(concat(list(map(matmul, left, right)), 0), (1, count, rows, filters.shape[2]))
 
 
-def _gathered(source: Value, numbers: Value) -> Value:
-    """[points, tiles * N, C]"""
-    points, tiles = numbers.shape
-    return reshape(Gather(0)(source, numbers), (points, tiles * source.shape[1], source.shape[2]))
+def _gathered(source: Value, numbers: Value, strips: Strips) -> Value:
+    """[lanes, points, tiles * N, C]"""
+    shape = (strips.lanes, numbers.shape[0] // strips.lanes, strips.length * source.shape[1], source.shape[2])
+    return reshape(Gather(0)(source, numbers), shape)
 
 
 def _transformed(matrices: Sequence[np.ndarray], x: Value) -> Value:
-    """One matrix per spatial axis, applied to the cells or points that the first axis of x runs over."""
+    """One matrix per spatial axis, applied to the cells or points that the third last axis of x runs over."""
     if not costs.separates([matrix.shape for matrix in matrices]):
         matrices = [reduce(np.kron, matrices)]
-    rest, done = x.shape[1:], 1
+    shape, done = x.shape, dims.product(x.shape[:-3])
     for matrix in matrices:
         columns = dims.product(x.shape) // (done * matrix.shape[1])
         x = matmul(array(matrix), reshape(x, (done, matrix.shape[1], columns)[done == 1 :]))
         done *= len(matrix)
-    return reshape(x, (done, *rest))
+    return reshape(x, (*shape[:-3], done // dims.product(shape[:-3]), *shape[-2:]))

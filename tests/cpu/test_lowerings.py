@@ -59,12 +59,12 @@ def compare(graph, weights, feeds, timer):
         )
 
 
-@pytest.mark.parametrize("choice", range(12))
+@pytest.mark.parametrize("choice", range(15))
 @pytest.mark.parametrize(("shape", "chain"), CASES)
 def test_each_method_gives_the_portable_result(shape, chain, choice, monkeypatch):
     if choice % 3 == 0:
         monkeypatch.setattr("netc.compiler.cpu.convolutions._STRIP_FLOATS", 0)
-        monkeypatch.setattr("netc.compiler.cpu.convolutions._FEWEST_ROWS", {False: 2, True: 4})
+        monkeypatch.setattr("netc.compiler.cpu.convolutions._FEWEST_ROWS", 3)
     net = load_text(
         f"net n {{ input x: [N, {shape}] output y = x -> {chain} loss (y * y) -> flatten -> mean([0, 1]) }}"
     )
