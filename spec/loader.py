@@ -70,15 +70,15 @@ def split_spec(spec: str) -> tuple[str, str | None]:
     """The file (a path, or `zoo:FILE`) and the net's name, if the SPEC gives one."""
     if spec.startswith(ZOO):
         name = spec.removeprefix(ZOO)
+        files = zoo_files()
+        # A file is often named after its template, which cannot be built as it is.
+        if name in files and name not in _names(_complete_nets(Library().open(spec), {})):
+            return spec, None
         # Searching the text spares parsing the whole zoo.
         start = re.compile(rf"^net {re.escape(name)}\b", re.MULTILINE)
-        for file in zoo_files():
-            if name.isidentifier() and start.search(
-                (zoo_folder() / f"{file}.net").read_text(encoding="utf-8")
-            ):
+        for file in files if name.isidentifier() else ():
+            if start.search((zoo_folder() / f"{file}.net").read_text(encoding="utf-8")):
                 return ZOO + file, name
-        if name in zoo_files():
-            return spec, None
         raise NetcError(
             f"the zoo has no net `{name}`", did_you_mean(name, zoo_nets()) or "`netc zoo` lists them"
         )
@@ -121,6 +121,10 @@ def _complete_nets(module: Module, settings: Settings) -> list[syntax.Definition
     ]
 
 
+def _names(definitions: list[syntax.Definition]) -> list[str]:
+    return [definition.name.text for definition in definitions]
+
+
 def _named_net(module: Module, name: str) -> syntax.Definition:
     found = module.find(name)
     if found is None or found[1].kind != "net":
@@ -133,7 +137,7 @@ def _named_net(module: Module, name: str) -> syntax.Definition:
 def _one_net(module: Module, name: str | None, settings: Settings) -> CheckedNet:
     if name is None and module.file is not None:
         nets = _complete_nets(module, {}) or [d for d in module.definitions.values() if d.kind == "net"]
-        names = [definition.name.text for definition in nets]
+        names = _names(nets)
         if len(names) != 1 and not module.diagnostics:
             file = module.source.name
             if not names:
@@ -141,7 +145,9 @@ def _one_net(module: Module, name: str | None, settings: Settings) -> CheckedNet
                     f"{file} defines no net", "only a `net` can be compiled; a `block` is a part of one"
                 )
             choice = f"{ZOO if file.startswith(ZOO) else file + ':'}{names[0]}"
-            raise NetcError(f"{file} has several nets: {', '.join(names)}", f"choose one, as in {choice}")
+            raise NetcError(
+                f"{file} has several nets: {', '.join(names[:50])}", f"choose one, as in {choice}"
+            )
         name = names[0] if len(names) == 1 else None
     findings = check(module, name, settings)
     if not findings.nets:

@@ -64,6 +64,7 @@ class Resolver:
         self._settings: dict[str, Collection[str]] = {}
         # All the rest is about the definition being resolved.
         self.current = ""
+        self.in_type = False
         self.names: Names = {}
         self.in_body: Names = {}
         self.labels: set[str] = set()
@@ -151,6 +152,10 @@ class Resolver:
         elif definition.kind == "net" and kind == "output" and not statement.names:
             assert statement.value is not None
             if not isinstance(syntax.ungrouped(statement.value), syntax.Name):
+                # In `output y -> dense(4)`, the unknown `y` is meant as that name.
+                self.reported.update(
+                    e.text for e in syntax.children(statement.value)[:1] if isinstance(e, syntax.Name)
+                )
                 self.error(
                     "missing-output", "a net's output needs a name", span, "write `output logits = ...`"
                 )
@@ -173,10 +178,10 @@ class Resolver:
             found = size_pattern(size)
             if found and not self.is_defined(found[0].text):
                 self.names[found[0].text] = found[0].span
-            elif isinstance(size, syntax.Name) and size.text != "_":
-                self.use(size, in_type=True)
             elif not is_wildcard(size):
+                self.in_type = True
                 self.expression(size)
+                self.in_type = False
 
     def is_defined(self, name: str) -> bool:
         return name in self.names or self.module.find(name) is not None
@@ -233,7 +238,7 @@ class Resolver:
                 if len(self.module.diagnostics) <= limits.ERRORS:
                     self.module.report(unknown_setting(who, name, self._settings[who]).at(name.span))
 
-    def use(self, name: syntax.Name, in_type: bool = False) -> None:
+    def use(self, name: syntax.Name) -> None:
         module, text = self.module, name.text
         if text in self.names:
             module.references.append((name.span, self.names[text]))
@@ -247,23 +252,25 @@ class Resolver:
             if module.complete and text not in self.reported:
                 self.reported.add(text)
                 labels = [(self.in_body[text], "it is bound here")] if text in self.in_body else []
-                help = self.advice(text, in_type) if len(module.diagnostics) < _MOST_SUGGESTIONS else None
+                help = self.advice(text) if len(module.diagnostics) < _MOST_SUGGESTIONS else None
                 self.error("unknown-name", f"unknown name `{text}`", name.span, help, *labels)
 
-    def advice(self, text: str, in_type: bool) -> str | None:
+    def advice(self, text: str) -> str | None:
         module = self.module
+        if text == "_":
+            return "`_` drops a value, or stands for any size in a type; it cannot be read"
         if text in self.in_body:
             return "a statement sees only the names bound before it"
-        if text == "_":
-            return "`_` stands for any size only in a type or in `expect`"
         if text in self.labels:
             return f"a label only names weights; to use a layer again, write `shared {text} = ...`"
         if owner := next((other for other in module.imports if text in other.imported), None):
             return f"imports are not transitive; import {owner.imported[text][0].source.name} here too"
-        if text[0].isupper() and len(text) <= 2 and not in_type:
+        if self.in_type and text[0].isupper() and text != "None":
+            return f"a new size stands alone or times a number, as in `{text}` or `16 * {text}`"
+        if text[0].isupper() and len(text) <= 2:
             return f"a type gives a size its name: `input x: [{text}, ...]`"
         own = chain(reversed(self.names), module.definitions, module.imported)
-        if in_type:
+        if self.in_type:
             return did_you_mean(text, own) or _VARYING
         builtins = [*LAYERS, *FUNCTIONS, "param", "true", "false", "none"]
         return name_advice(text) or did_you_mean(text, chain(builtins, own))

@@ -121,9 +121,7 @@ class Failure:
         word, closer = self.token.value, self.closer
         closes = word in _CLOSERS.values()
         if closes and word != closer and not any(_CLOSERS[self.text[at]] == word for at in self.opened):
-            return self._error(
-                f"this `{word}` closes nothing", closer and f"the open bracket needs `{closer}`"
-            )
+            return self._error(f"this `{word}` closes nothing", "remove it, or add its partner")
         ends = word in ("", *_DEFINITIONS) or (
             closer != "}" and (closes or re.search(r"\n\s*$", self.before))
         )
@@ -165,7 +163,7 @@ class Failure:
         if self.closer is None and "net" in expected:
             return "`net`, `block`, `const` or `import`"
         if self.closer == "}" and "output" in expected:
-            return "a statement or `}`"
+            return "a statement or `}`" if len(self.opened) == 1 else "`->` or `}`"
         if "->" in expected:
             return f"`,`, `->` or `{self.closer}`" if self.closer in (")", "]") else "`->`"
         words = [f"`{text}`" for text in sorted(expected)]

@@ -148,6 +148,7 @@ class Applier:
             first = step.inputs[0]
             if problem := pitfalls.channels_last(layer.name, first) or pitfalls.input_width(builtin, first):
                 self.build.suspicions.setdefault(problem.span or builtin.span, problem)
+            self.build.spend(layer.cost)
             with made_by(step):
                 result = layer.apply(LayerSite(self.build, step, self._cell), *step.inputs)
             self._finish(step, result, layer.carried(step.inputs))
@@ -219,11 +220,14 @@ def _input_names(cls: type[Layer]) -> tuple[list[str], int, float]:
 
 
 def _check_inputs(layer: Layer, x: object) -> None:
-    items = x if isinstance(x, list) else [x]
-    for item in items:
-        if not isinstance(item, Value):
+    items: list[Value] = []
+    for item in x if isinstance(x, list) else [x]:
+        if isinstance(item, Value):
+            items.append(item)
+        else:
             help = "unpack the inner list first: `a, b = ...`" if isinstance(item, list) else None
-            raise Problem("wrong-type", f"`{layer.name}` takes tensors, not {describe(item)}", help)
+            what = "a list inside a list" if isinstance(item, list) else describe(item)
+            raise Problem("wrong-type", f"`{layer.name}` takes tensors, not {what}", help)
     names, fewest, most = _input_names(type(layer))
     if not fewest <= len(items) <= most:
         wanted = "one tensor" if most == 1 else f"[{', '.join(names[: max(2, fewest)])}]"
@@ -232,6 +236,9 @@ def _check_inputs(layer: Layer, x: object) -> None:
             if len(items) > most
             else f"write `{wanted} -> {layer.name}`"
         )
+        maker = items[-1].node.origin if items else None
+        if len(items) > most and maker and getattr(maker.settings, "states", False):
+            help = f"unpack the sequence and the states first: `{', '.join('yhc'[: len(items)])} = ...`"
         either = "one tensor or " * (fewest == 1 < most)
         raise Problem("input-count", f"`{layer.name}` takes {either}{wanted}, not {describe(x)}", help)
 

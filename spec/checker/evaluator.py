@@ -222,6 +222,7 @@ class Evaluator:
         items, position = values
         if not isinstance(items, list):
             help = "cut a tensor with `select(axis, index)` or `slice`" if isinstance(items, Value) else None
+            help = "settings go in parentheses" if is_layer(items) else help
             raise Problem("wrong-type", f"only a list can be indexed, not {describe(items)}", help)
         if isinstance(position, Symbolic):
             fixed(position, "an index")
@@ -285,20 +286,10 @@ class Evaluator:
             layer = self.evaluate(step, env)
             if x is FAILED or layer is FAILED:
                 x = FAILED
-                self._abandon(step, env)
+                self.build.spend(patterns.abandon_within(step, env))
             else:
                 x = self.applier.apply(layer, x, step.span, env.scope)
         return x
-
-    def _abandon(self, step: syntax.Expr, env: Env) -> None:
-        """No tensor reaches the step, so the sizes that it would name have failed too."""
-        pending = [step]
-        while pending:
-            self.build.spend(1)
-            match expr := pending.pop():
-                case syntax.Call(_, syntax.Name(_, "expect"), [(_, syntax.List(_, sizes))]):
-                    patterns.abandon(sizes, env)
-            pending += syntax.children(expr)
 
 
 def _size(value: object) -> int:

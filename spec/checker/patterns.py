@@ -41,6 +41,17 @@ def abandon(sizes: list[syntax.Expr], env: Env) -> None:
             env.names[found[0]] = FAILED
 
 
+def abandon_within(step: syntax.Expr, env: Env) -> int:
+    """The same for each `expect` in a step that no tensor reaches. Gives the number of expressions seen."""
+    seen = [step]
+    for expr in seen:
+        match expr:
+            case syntax.Call(_, syntax.Name(_, "expect"), [(_, syntax.List(_, sizes))]):
+                abandon(sizes, env)
+        seen += syntax.children(expr)
+    return len(seen)
+
+
 def match(x: Value, type: syntax.Type, env: Env, evaluate: Evaluate, what: str) -> None:
     """Checks x against the type, and binds the type's new names. No `dtype` accepts any."""
 

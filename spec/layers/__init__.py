@@ -13,6 +13,7 @@ from netc.spec.layers import (
     recurrent,
     attention,
     noise,
+    augment,
     losses,
 )
 
@@ -21,6 +22,7 @@ __all__ = [
     "Layer",
     "activations",
     "attention",
+    "augment",
     "combining",
     "losses",
     "noise",

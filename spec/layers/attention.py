@@ -27,6 +27,7 @@ class Attention(Layer):
     """
 
     name = "attention"
+    cost = 100
     heads: Count
     causal: Flag = False
     init: Scheme = "default"

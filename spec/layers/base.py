@@ -73,6 +73,8 @@ class Layer(BaseModel):
     model_config = ConfigDict(strict=True, extra="forbid", defer_build=True, arbitrary_types_allowed=True)
 
     name: ClassVar[str] = ""
+    # The extra evaluation steps that it counts as, if it is much slower to check than `dense`.
+    cost: ClassVar[int] = 0
     apply: ClassVar[Callable[..., Value | Sequence[Value]]]
 
     def __init_subclass__(cls, **options: Any) -> None:

@@ -25,8 +25,13 @@ def width(who: str, x: Value, axis: int) -> int:
         return size
     problem = dims.not_fixed(size, f"the shape of the weights of `{who}`")
     problem.about = [x]
-    if x.node.origin and x.node.origin.title == "flatten":
-        problem.help = f"use `global_avgpool` in place of `flatten`, or {problem.help}"
+    maker = x.node.origin
+    if x.rank == 3 and axis == 1 and isinstance(x.shape[2], int):
+        problem.help = f"`{who}` takes axis 1 for the channels; put `transpose([0, 2, 1])` before it"
+    elif maker and maker.title in ("flatten", "global_avgpool") and maker.inputs[0].rank > 2:
+        # The way out is to average over the sizes that vary.
+        pool = "global_avgpool" if isinstance(maker.inputs[0].shape[1], int) else "mean(1)"
+        problem.help = f"use `{pool}` in place of `{maker.title}`, or {problem.help}"
     raise problem
 
 

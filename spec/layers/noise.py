@@ -13,6 +13,7 @@ class Dropout(Layer):
     """In training only, zeroes each value with probability `rate` and scales up the rest."""
 
     name = "dropout"
+    cost = 10
     rate: Fraction = 0.5
 
     def apply(self, site: Site, x: Value) -> Value:
@@ -27,6 +28,7 @@ class RandomNormal(Layer):
     """Standard normal noise in the shape of its input in training, and zeros at inference."""
 
     name = "random_normal"
+    cost = 60
 
     def apply(self, site: Site, x: Value) -> Value:
         return ByMode()(to_normal(*[site.uniform(x.shape) for _ in range(3)]), zeros(x.shape))

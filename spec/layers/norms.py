@@ -32,7 +32,7 @@ class BatchNorm(Layer):
 
     def apply(self, site: Site, x: Value) -> Value:
         checks.channels_first(self.name, x, 2, 3, 4)
-        affine = _affine(site, x.shape[1])
+        affine = _affine(site, checks.width(self.name, x, 1))
         stored = (
             site.statistic("running_mean", x.shape[1:2], ZEROS),
             site.statistic("running_var", x.shape[1:2], ONES),
@@ -68,7 +68,7 @@ class GroupNorm(Layer):
 
     def apply(self, site: Site, x: Value) -> Value:
         checks.channels_first(self.name, x, 2, 3, 4)
-        weight, bias = _affine(site, x.shape[1])
+        weight, bias = _affine(site, checks.width(self.name, x, 1))
         if x.shape[1] % self.groups:
             message = f"{self.groups} groups do not divide the {x.shape[1]} channels of {x}"
             raise Problem("bad-setting", message, setting="groups", about=[x])

@@ -20,6 +20,7 @@ from netc.spec.primitives.windows import Window, spatial
 
 
 class _Pool(Layer):
+    cost = 24
     kernel: Sizes
     stride: Annotated[
         Sizes | None, Field(title="kernel", description="a positive integer, or one per spatial axis")
@@ -107,6 +108,7 @@ class AdaptiveAvgPool(Layer):
     """Averages down to `size`, with PyTorch's windows. The input's size must be fixed."""
 
     name = "adaptive_avgpool"
+    cost = 16
     size: Sizes
 
     def apply(self, site: Site, x: Value) -> Value:

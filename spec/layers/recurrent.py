@@ -39,6 +39,7 @@ def _first_states(initial: Initial, shapes: Sequence[Shape]) -> list[Value]:
 
 
 class _Recurrence(Layer):
+    cost = 80
     kind: ClassVar[Kind]
     units: Count
     bidirectional: Flag = False
@@ -53,8 +54,11 @@ class _Recurrence(Layer):
 
     def apply(self, site: Site, x: Value, lengths: Value | None = None) -> Value | list[Value]:
         checks.floats(self.name, x)
-        help = "for the rows of an image, write `reshape([N, H, W])` first" if x.rank == 4 else None
-        checks.ranked(self.name, x, "[N, T, features]", 3, help=help)
+        advice = {
+            2: "a recurrent layer that feeds another takes no `last = true`",
+            4: "for the rows of an image, write `reshape([N, H, W])` first",
+        }
+        checks.ranked(self.name, x, "[N, T, features]", 3, help=advice.get(x.rank))
         site.use_lengths(x, lengths)
         if self.last and self.states:
             raise Problem(
@@ -135,6 +139,7 @@ class Scan(Layer):
     """
 
     name = "scan"
+    cost = 20
     cell: Annotated[object, Field(description="a block")]
     state: Annotated[
         list[Positive | Symbolic | list[Positive | Symbolic]],

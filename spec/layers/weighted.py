@@ -54,6 +54,7 @@ class Conv(Layer):
     """
 
     name = "conv"
+    cost = 16
     filters: Count
     kernel: Sizes
     stride: Sizes = 1
@@ -84,6 +85,7 @@ class ConvTranspose(Layer):
     """
 
     name = "conv_transpose"
+    cost = 16
     filters: Count
     kernel: Sizes
     stride: Sizes = 1

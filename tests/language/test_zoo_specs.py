@@ -66,3 +66,9 @@ def test_the_families_are_short(file, most):
 
 def test_the_zoo_is_formatted(cli):
     assert cli("fmt", "--check", zoo_folder()).status == 0
+
+
+def test_a_family_is_named_by_its_file(cli):
+    assert "7 nets" in cli("check", "zoo:resnet").err
+    assert "choose one, as in zoo:vgg16" in cli("summary", "zoo:vgg").err
+    assert "did you mean `resnet50`" in cli("check", "zoo:ResNet50").err
