@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from netc.compiler import pipeline
+from netc.compiler.half import in_half_precision
+from netc.compiler.replay import is_replayable, without_loops
 from netc.runtime.providers import device_of
 from netc.spec.errors import NetcError
 from netc.spec.graph import Graph
@@ -29,6 +31,11 @@ class Builder:
         precision: str = "fp32",
     ) -> None:
         self.device = device_of(provider, precision == "tf32")
+        if self.device.kind == "cuda":
+            # ONNX Runtime is imported late, since writing a model file does without it.
+            from netc.runtime.session import require
+
+            require(self.device)
         self.half = precision == "fp16"
         # The cpu target's convolutions would lose too many digits in float16.
         self.target = target or ("portable" if self.half and self.device.kind == "cpu" else self.device.kind)
@@ -42,12 +49,12 @@ class Builder:
 
             self.timer = Stopwatch()
 
-    def lower(self, graph: Graph, sizes: Mapping[str, int]) -> Graph:
-        return pipeline.lower(graph, self.target, sizes, self.timer)
+    def _in_precision(self, graph: Graph) -> Graph:
+        return in_half_precision(graph) if self.half else graph
 
     def inference_graph(self, net: CheckedNet, batch: int) -> Graph:
         """The graph of a model file, tuned for this batch size."""
-        return self.lower(pipeline.forward_graph(net), pipeline.tuning_sizes(net, batch))
+        return self._in_precision(pipeline.inference_graph(net, self.target, batch, self.timer))
 
     def session(
         self,
@@ -61,11 +68,17 @@ class Builder:
 
         `flat` outputs will be bound to flat buffers, so they may have any shape.
         """
-        graph = self.lower(graph, sizes)
+        graph = self._in_precision(pipeline.lower(graph, self.target, sizes, self.timer, threads))
+        if self._would_replay(graph):
+            graph = without_loops(graph)
         return self.load(pipeline.bare_outputs(graph) if flat else graph, weights, threads)
 
     def load(self, graph: Graph, weights: Mapping[str, np.ndarray], threads: int) -> Session:
-        # Writing a model file needs no ONNX Runtime.
         from netc.runtime.session import graph_session
 
-        return graph_session(graph, weights, self.device, threads)
+        replay = self._would_replay(graph) and is_replayable(graph)
+        return graph_session(graph, weights, self.device, threads, replay=replay)
+
+    def _would_replay(self, graph: Graph) -> bool:
+        """Only gradient graphs are recorded. Recording runs a graph several times, and an update works in place."""
+        return self.device.kind == "cuda" and any(name.startswith("grad.") for name in graph.outputs)

@@ -1,8 +1,7 @@
 """Where sessions run."""
 
 import re
-from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from netc.spec.errors import NetcError
 
@@ -12,12 +11,6 @@ class Device(NamedTuple):
     index: int = 0  # type: ignore[assignment]
     # Whether float32 products may round their factors to 10 bits.
     tf32: bool = False
-
-    def open(self, onnxruntime: Any, path: Path, options: Any) -> Any:
-        """A native session that runs here, and nowhere else."""
-        if self.kind == "cuda":
-            raise NetcError("CUDA is not available")
-        return onnxruntime.InferenceSession(str(path), options, ["CPUExecutionProvider"], enable_fallback=0)
 
 
 CPU = Device("cpu")

@@ -1,5 +1,6 @@
 """ONNX Runtime sessions. No other module imports onnxruntime before this one has turned its telemetry off."""
 
+import math
 import os
 import re
 import tempfile
@@ -13,14 +14,22 @@ import numpy as np
 # The official wheels report usage by default, and read this only when they are imported.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
-import onnxruntime
-
 from netc.runtime.providers import Device, device_of
 from netc.runtime.workers import core_count
 from netc.spec.errors import NetcError
 from netc.spec.graph import Graph
 
-RUNTIME_VERSION: str = onnxruntime.__version__
+try:
+    import onnxruntime
+
+    RUNTIME_VERSION: str = onnxruntime.__version__
+except (ImportError, AttributeError) as error:
+    # Uninstalling one of onnxruntime and onnxruntime-gpu takes the other's files with it.
+    raise NetcError(
+        "ONNX Runtime is missing or incomplete",
+        "pip uninstall -y onnxruntime onnxruntime-gpu, and then install one of the two",
+    ) from error
+
 Signature = dict[str, tuple[str, tuple[int | str, ...]]]
 _TYPES = {"tensor(float)": "float32", "tensor(double)": "float64"}
 _FATAL_ONLY = 4
@@ -43,10 +52,24 @@ def _reworded(what: str) -> Iterator[None]:
         ) from error
 
 
-class Session:
-    """A loaded model. `run` may be called from several threads at once."""
+def require(device: Device) -> None:
+    """Refuses a GPU that cannot be used."""
+    if device.kind == "cuda":
+        from netc.runtime.cuda import require_gpu
 
-    def __init__(self, path: Path, device: Device, threads: int, profile: Path | None = None) -> None:
+        require_gpu(onnxruntime, device.index)
+
+
+class Session:
+    """A loaded model. `run` may be called from several threads at once.
+
+    `replay` asks a GPU to record the model as a CUDA graph. It is then run through a single Call, whose
+    first run may compute its outputs several times.
+    """
+
+    def __init__(
+        self, path: Path, device: Device, threads: int, profile: Path | None = None, replay: bool = False
+    ) -> None:
         options = onnxruntime.SessionOptions()
         options.log_severity_level = _FATAL_ONLY
         options.intra_op_num_threads = threads
@@ -55,13 +78,20 @@ class Session:
         options.add_session_config_entry("session.intra_op.spin_duration_us", _SPIN_MICROSECONDS)
         if profile is not None:
             options.enable_profiling, options.profile_file_prefix = True, str(profile)
-        self.device = device
-        self.native = device.open(onnxruntime, path, options)
+        self.device, self.bound = device, False
+        if device.kind == "cuda":
+            from netc.runtime.cuda import open_on_gpu
+
+            self.native, self.replays = open_on_gpu(onnxruntime, path, options, device, replay)
+        else:
+            providers, self.replays = ["CPUExecutionProvider"], False
+            self.native = onnxruntime.InferenceSession(str(path), options, providers, enable_fallback=0)
         self.inputs = _signature(self.native.get_inputs())
         self.outputs = _signature(self.native.get_outputs())
         self.metadata: dict[str, str] = dict(self.native.get_modelmeta().custom_metadata_map)
 
     def run(self, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        assert not self.replays
         with _reworded("the model cannot run on this input"):
             results = self.native.run(None, {name: arrays[name] for name in self.inputs})
         return dict(zip(self.outputs, results, strict=True))
@@ -88,7 +118,12 @@ def open_session(
 
 
 def graph_session(
-    graph: Graph, weights: Mapping[str, np.ndarray], device: Device, threads: int, profile: Path | None = None
+    graph: Graph,
+    weights: Mapping[str, np.ndarray],
+    device: Device,
+    threads: int,
+    profile: Path | None = None,
+    replay: bool = False,
 ) -> Session:
     from netc.compiler.onnx_file import write_model
 
@@ -96,7 +131,7 @@ def graph_session(
     with tempfile.TemporaryDirectory(prefix="netc-", ignore_cleanup_errors=True) as folder:
         write_model(graph, weights, path := Path(folder, "model.onnx"))
         with _reworded(f"ONNX Runtime cannot load `{graph.name}`"):
-            return Session(path, device, threads, profile)
+            return Session(path, device, threads, profile, replay)
 
 
 class Buffer:
@@ -119,6 +154,13 @@ class Buffer:
         elif data is not self._data:
             self._data[...] = data
 
+    def copy(self, source: "Buffer") -> None:
+        """Takes the content of another buffer on the same device, without leaving it."""
+        if self._data is None:
+            self._value.update_inplace(source._value)
+        else:
+            self.write(source.read())
+
 
 class Call:
     """A session with its inputs and outputs bound to memory, so that running it copies nothing."""
@@ -126,17 +168,44 @@ class Call:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._binding = session.native.io_binding()
+        # A replay touches only the GPU memory that it was recorded with. So each batch is copied into the same
+        # place, and each output for the host is fetched from a place of its own.
+        self._staged: dict[str, Any] = {}
+        self._fetched: list[tuple[Buffer, np.ndarray]] = []
+        if session.replays:
+            assert not session.bound, "a replay would ignore these bindings"
+        session.bound = True
 
     def bind(self, name: str, buffer: Buffer, offset: int = 0, shape: tuple[int, ...] | None = None) -> None:
         """Binds an input or output to the part of a buffer that starts `offset` values in."""
-        session, device = self._session, buffer.device
+        session = self._session
         bind = self._binding.bind_input if name in session.inputs else self._binding.bind_output
         shape = (session.inputs.get(name) or session.outputs[name])[1] if shape is None else shape  # type: ignore[assignment]
-        bind(name, device.kind, device.index, np.float32, shape, buffer.address + 4 * offset)
+        if session.replays and buffer.device.kind == "cpu":
+            assert shape is not None and name in session.outputs
+            host = buffer.read()[offset : offset + math.prod(shape)]
+            buffer, offset = Buffer(host, session.device), 0
+            self._fetched.append((buffer, host))
+        bind(name, buffer.device.kind, buffer.device.index, np.float32, shape, buffer.address + 4 * offset)
 
     def run(self, arrays: Mapping[str, np.ndarray]) -> None:
         """`arrays` holds the inputs that are not bound."""
         with _reworded("the model cannot run on this batch"):
-            for name, array in arrays.items():
-                self._binding.bind_cpu_input(name, array)
+            if self._session.replays:
+                self._stage(arrays)
+            else:
+                for name, array in arrays.items():
+                    self._binding.bind_cpu_input(name, array)
             self._session.native.run_with_iobinding(self._binding)
+            for buffer, host in self._fetched:
+                host[...] = buffer.read()
+
+    def _stage(self, arrays: Mapping[str, np.ndarray]) -> None:
+        for name, array in arrays.items():
+            if name in self._staged:
+                self._staged[name].update_inplace(array)
+            else:
+                gpu = self._session.device.index
+                self._staged[name] = onnxruntime.OrtValue.ortvalue_from_numpy(array, "cuda", gpu)
+                self._binding.bind_ortvalue_input(name, self._staged[name])
+        self._binding.synchronize_inputs()
