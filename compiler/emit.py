@@ -11,6 +11,7 @@ from netc.compiler.constants import Statics
 from netc.spec import dims
 from netc.spec.dims import Atom, Dim, Symbolic
 from netc.spec.graph import DType, Graph, Node, Value, trace
+from netc.spec.pauses import without_collection
 from netc.spec.primitives.leaves import Weight
 
 ELEMENT_TYPES: dict[str, int] = {
@@ -22,6 +23,7 @@ ELEMENT_TYPES: dict[str, int] = {
 }
 
 
+@without_collection()
 def emit(graph: Graph) -> tuple[GraphProto, dict[str, Value]]:
     """The ONNX graph, and the static values that it still needs as initializers, by name."""
     emitter = _Emitter(graph)

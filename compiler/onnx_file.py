@@ -4,7 +4,7 @@ import math
 import os
 import re
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import BinaryIO
 
@@ -16,6 +16,7 @@ from netc.compiler.emit import ELEMENT_TYPES, emit
 from netc.spec import dims
 from netc.spec.files import atomic
 from netc.spec.graph import Graph, Value
+from netc.spec.primitives.leaves import Weight
 
 # Newer versions would shut out older runtimes, and older CUDA builds lose kernels from opset 19.
 OPSET = 17
@@ -26,6 +27,9 @@ LARGEST_FILE = 2**31 - 1
 _INLINE_BYTES = 1024
 # ONNX Runtime maps external tensors that start on a page.
 _ALIGNMENT = 4096
+
+# The elements of a stored value, in order.
+_Pieces = Callable[[Value], Iterator[np.ndarray]]
 
 
 def write_model(
@@ -40,9 +44,9 @@ def write_model(
         ir_version=IR_VERSION, producer_name="netc", opset_import=[helper.make_opsetid("", OPSET)]
     )
     helper.set_model_props(model, dict(metadata or {}))
-    compute, data_file = Calculator(weights), None
+    pieces, data_file = _pieces_of(weights), None
     if model.ByteSize() + 16 + _graph_bytes(proto, stored) > LARGEST_FILE:
-        data_file = _write_external(proto, stored, compute, Path(os.path.realpath(path)))
+        data_file = _write_external(proto, stored, pieces, Path(os.path.realpath(path)))
         stored = {}
     with atomic(path) as partial, partial.open("wb") as file:
         file.write(
@@ -51,8 +55,24 @@ def write_model(
         file.write(proto.SerializeToString())
         for name, value in stored.items():
             file.write(_tensor_start(name, value))
-            _write_array(file, compute(value))
+            for piece in pieces(value):
+                _write_array(file, piece)
+                # Else it would live on while the next tensor is made.
+                del piece
     _remove_other_data(Path(os.path.realpath(path)), data_file)
+
+
+def _pieces_of(weights: Mapping[str, np.ndarray]) -> _Pieces:
+    """A store that can give a weight in `pieces` spares the memory of the whole tensor."""
+    compute = Calculator(weights)
+
+    def pieces(value: Value) -> Iterator[np.ndarray]:
+        if isinstance(value.op, Weight) and hasattr(weights, "pieces"):
+            yield from weights.pieces(value.op.name)
+        else:
+            yield compute(value)
+
+    return pieces
 
 
 def _field(number: int, length: int) -> bytes:
@@ -91,17 +111,19 @@ def _write_array(file: BinaryIO, array: np.ndarray) -> memoryview:
     return data
 
 
-def _write_external(proto: GraphProto, stored: Mapping[str, Value], compute: Calculator, model: Path) -> Path:
+def _write_external(proto: GraphProto, stored: Mapping[str, Value], pieces: _Pieces, model: Path) -> Path:
     """The data file is named after its content, so an earlier model keeps its own until it is replaced."""
     offsets, checksum = {}, 0
     unnamed = model.with_name(f".{model.name}.{os.getpid()}.data")
     with atomic(unnamed) as partial, partial.open("wb") as file:
         for name, value in stored.items():
             if _byte_count(value) <= _INLINE_BYTES:
-                proto.initializer.append(numpy_helper.from_array(compute(value), name))
+                array = np.concatenate([piece.ravel() for piece in pieces(value)]).reshape(_shape(value))
+                proto.initializer.append(numpy_helper.from_array(array, name))
             else:
                 offsets[name] = file.seek(-(-file.tell() // _ALIGNMENT) * _ALIGNMENT)
-                checksum = zlib.crc32(_write_array(file, compute(value)), checksum)
+                for piece in pieces(value):
+                    checksum = zlib.crc32(_write_array(file, piece), checksum)
     final = unnamed.replace(model.with_name(f"{model.name}.{checksum:08x}.data"))
     for name, offset in offsets.items():
         tensor = _header(name, stored[name])

@@ -15,6 +15,7 @@ from netc.spec.primitives.elementwise import Binary
 from netc.spec.primitives.leaves import Input, Size
 from netc.spec.primitives.movement import Reshape
 from netc.spec.primitives.reductions import Average, Reduce
+from netc.spec.primitives.scan import Scan
 
 SHARE = "shard/share"
 FIRST_EXAMPLE = "shard/first_example"
@@ -49,6 +50,9 @@ def loss_splits(net: CheckedNet) -> bool:
     pooled: set[Value] = set()
     for node in trace([net.loss]):
         op, among = node.op, [x in pooled for x in node.inputs]
+        # The whole batch's count is computed ahead of the shards, by NumPy, which runs no scan.
+        if isinstance(op, Average) and any(isinstance(n.op, Scan) for n in trace(node.inputs[1:])):
+            return False
         if any(among):
             if not _is_linear(node, among) or _has(batch, node.output.shape):
                 return False
@@ -110,5 +114,8 @@ def shard(graph: Graph, net: CheckedNet) -> Shard:
         return None
 
     graph = rewrite(graph, rule)
-    outputs = {name: value * share for name, value in graph.outputs.items()}
-    return Shard(Graph(graph.name, graph.inputs | inputs, outputs), counts)
+    # Statistics that only pass through are left out: no shard has a part in them.
+    idle = {name for name, value in graph.inputs.items() if graph.outputs.get(f"next.{name}") is value}
+    inputs = {name: value for name, value in graph.inputs.items() if name not in idle} | inputs
+    outputs = {name: y * share for name, y in graph.outputs.items() if name.removeprefix("next.") not in idle}
+    return Shard(Graph(graph.name, inputs, outputs), counts)

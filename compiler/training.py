@@ -12,6 +12,7 @@ from netc.compiler.simplify import fold_into_weights
 from netc.spec.errors import NetcError
 from netc.spec.graph import Graph, Value, trace
 from netc.spec.net import CheckedNet
+from netc.spec.pauses import without_collection
 from netc.spec.primitives.leaves import Input, scalar
 from netc.spec.primitives.movement import zeros
 from netc.spec.primitives.reductions import total
@@ -37,6 +38,7 @@ def forward(net: CheckedNet, frozen: Collection[str]) -> Graph:
     return Graph(net.name, net.inputs | net.targets | live | {"seed": net.seed}, {"loss": net.loss} | updates)
 
 
+@without_collection()
 def backward(net: CheckedNet, graph: Graph, frozen: Collection[str], wrt: Sequence[str] = ()) -> Graph:
     """Adds `grad.NAME` to a `forward` graph, for each trainable weight and `wrt` input that it reads."""
     if sharding.FIRST_EXAMPLE not in graph.inputs:
@@ -80,6 +82,7 @@ def trained(graph: Graph) -> list[str]:
     return names
 
 
+@without_collection()
 def step(net: CheckedNet, optimizer: Optimizer, frozen: Collection[str]) -> Graph:
     """The gradients and the update in one graph. A weight that the loss does not reach stays as it is."""
     graph = backward(net, forward(net, frozen), frozen)

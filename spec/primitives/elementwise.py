@@ -20,17 +20,23 @@ _UNARY: dict[str, Callable[[Value, Value, Value], Value | None]] = {
     "Sign": lambda g, x, y: None,
     "Sin": lambda g, x, y: g * unary("Cos", x),
     "Softplus": lambda g, x, y: g * unary("Sigmoid", x),
-    "Sqrt": lambda g, x, y: g * 0.5 / y,
+    "Sqrt": lambda g, x, y: g * _finite(0.5 / y),
     "Tanh": lambda g, x, y: g * (1 - y * y),
 }
+
+
+def _finite(slope: Value) -> Value:
+    """A root is infinitely steep at 0. Times the zero slope of a ReLU before it, that would give NaN."""
+    return binary("Min", slope, 1e30)
 
 
 def _power_gradients(g: Value, a: Value, b: Value, y: Value) -> Gradients:
     exponent = scalar_value(b)
     if exponent is not None:
-        return None if exponent == 0 else g * exponent * a ** (exponent - 1), None
+        power = a ** (exponent - 1)
+        return None if exponent == 0 else g * exponent * (_finite(power) if exponent < 1 else power), None
     # The limits at 0 ** b and a ** 0 are finite, though the formulas are not.
-    base = where(binary("Equal", b, 0), 0, g * b * a ** (b - 1))
+    base = where(binary("Equal", b, 0), 0, g * b * _finite(a ** (b - 1)))
     return base, g * y * unary("Log", where(binary("Equal", a, 0), 1, a))
 
 

@@ -5,10 +5,15 @@ from collections.abc import Iterable, Sequence
 from netc.spec import dims
 from netc.spec.dims import Dim
 from netc.spec.graph import Gradients, Node, Primitive, Type, Value, Writer, primitive
+from netc.spec.primitives.convolution import Conv
 from netc.spec.primitives.elementwise import binary, unary
 from netc.spec.primitives.leaves import scalar, vector
-from netc.spec.primitives.movement import along, crop, pad
+from netc.spec.primitives.movement import along, broadcast, crop, pad, reshape
 from netc.spec.primitives.reductions import mean, total
+from netc.spec.primitives.windows import Window
+
+# Up to this many channels, a product with a band matrix sums neighbouring ones faster than slices do.
+_MOST_BANDED = 512
 
 
 @primitive
@@ -150,11 +155,26 @@ class LocalResponse(Primitive):
         return writer.op("LRN", *inputs, size=self.size, alpha=self.alpha, beta=self.beta, bias=self.k)
 
     def expand(self, x: Value) -> Value:
-        channels = x.shape[1]
-        reach = min(self.size // 2, channels - 1) if isinstance(channels, int) else self.size // 2
-        squares = pad(x * x, {1: (reach, reach)})
-        near = [crop(squares, {1: (i, i + channels)}) for i in range(2 * reach + 1)]
-        return x * (sum(near[1:], near[0]) * (self.alpha / self.size) + self.k) ** -self.beta
+        return x * (self._window_sums(x * x) * (self.alpha / self.size) + self.k) ** -self.beta
+
+    def _window_sums(self, x: Value) -> Value:
+        channels, reach = x.shape[1], self.size // 2
+        if isinstance(channels, int) and channels <= _MOST_BANDED:
+            ones = (1,) * (x.rank - 2)
+            band = reshape(_band(channels, min(reach, channels)), (channels, channels, *ones))
+            return Conv(Window(ones, ones, ((0, 0),) * len(ones), ones), 1)(x, band)
+        x = pad(x, {1: (reach, reach)})
+        near = [crop(x, {1: (i, i + channels)}) for i in range(self.size)]
+        return sum(near[1:], near[0])
 
     def across(self, node: Node) -> Iterable[Dim]:
         return node.output.shape[1:2]
+
+
+def _band(size: int, reach: int) -> Value:
+    """A square matrix with ones up to `reach` from its diagonal."""
+    rows = pad(broadcast(scalar(1), (size, 2 * reach + 1)), {1: (0, size)})
+    # Read back in rows that are one shorter, each starts one cell further right.
+    width = size + 2 * reach
+    skewed = reshape(crop(reshape(rows, [size * (width + 1)]), {0: (0, size * width)}), (size, width))
+    return crop(skewed, {1: (reach, reach + size)})

@@ -40,7 +40,8 @@ class Linear(Primitive):
 
     def gradient(self, node: Node, g: Value) -> Gradients:
         x, matrix, *bias = node.inputs
-        return [matmul(g, matrix), OuterSum()(g, x), *[sum_rows(g, like) for like in bias]]
+        for_x = reshape(matmul(as_rows(g) if g.rank == 1 else g, matrix), x.shape)
+        return [for_x, OuterSum()(g, x), *[sum_rows(g, like) for like in bias]]
 
     def spells(self, node: Node) -> bool:
         return node.inputs[0].rank == 2

@@ -21,8 +21,13 @@ _BASE = 1021
 _SHORT_ROW = 16
 
 
-def scramble(v: Value) -> Value:
-    """A hash of int64 values into 0..2^31-2. Opset 17 has no XOR, and no product here overflows."""
+def scramble(seed: Value) -> Value:
+    """A hash of all the bits of int64 values, into 0..2^31-2."""
+    return _hash(_hash(seed / _PRIME) + seed % _PRIME)
+
+
+def _hash(v: Value) -> Value:
+    """Opset 17 has no XOR, and no product here overflows."""
     v = v % _PRIME
     for a, c in _ROUNDS:
         v = (v * (v + a) + c) % _PRIME
@@ -40,6 +45,13 @@ class Uniform(Primitive):
     shape: Shape
     # Differs between the draws of one net.
     salt: int
+    # Settled when the draw is made, so that fixing a symbolic size later changes no number.
+    short_rows: bool | None = None
+
+    def __post_init__(self) -> None:
+        if self.short_rows is None:
+            columns = dims.product(self.shape[1:])
+            self.short_rows = isinstance(columns, int) and columns <= _SHORT_ROW
 
     def types(self, seed: Value, first_row: Value) -> Sequence[Type]:
         return [("float32", self.shape)]
@@ -49,13 +61,13 @@ class Uniform(Primitive):
 
     def expand(self, seed: Value, first_row: Value) -> Value:
         rows, columns = (self.shape[0] if self.shape else 1), dims.product(self.shape[1:])
-        key = scramble(seed % _PRIME + self.salt * 506_952_113 % _PRIME)
+        key = _hash(scramble(seed) + self.salt * 506_952_113 % _PRIME)
         row_numbers = Iota(rows)() + first_row
-        if isinstance(columns, int) and columns <= _SHORT_ROW:
-            hashes = scramble(along(row_numbers * columns, 0, 2) + Iota(columns)() + key)
+        if self.short_rows:
+            hashes = _hash(along(row_numbers * columns, 0, 2) + Iota(columns)() + key)
             return reshape((cast(hashes % 2**23) + 0.5) / 2**23, self.shape)
         # Hashing every element would be slow. A product of hashed rows and columns is as uncorrelated.
-        hashes = scramble(concat([row_numbers, Iota(columns)() + 2**30], 0) + key)
+        hashes = _hash(concat([row_numbers, Iota(columns)() + 2**30], 0) + key)
         digits = cast(along(hashes, 0, 2) / vector([1, _BASE, _BASE**2], "int64") % _BASE)
         of_rows, of_columns = split(digits, [rows, columns], 0)
         turns = linear(of_rows, of_columns, vector([0.5])) / _BASE
