@@ -1,0 +1,328 @@
+"""The table of cases: a piece of a spec, its inputs, and its counterpart in PyTorch.
+
+A piece that reads no input by name is a layer: it gets the label `f`, and all the inputs.
+"""
+
+import re
+from typing import NamedTuple
+
+from torch_layers import (
+    F,
+    Fn,
+    attend,
+    masked_mean,
+    nn,
+    pad_pairs,
+    padded,
+    param,
+    recur,
+    scan,
+    torch,
+    uncounted,
+)
+
+# All sizes differ. A graph with symbolic sizes also runs on the second set, whose remainders differ.
+SIZES = [
+    {"N": 2, "H": 7, "W": 10, "L": 11, "T": 5, "S": 8},
+    {"N": 3, "H": 12, "W": 9, "L": 16, "T": 1, "S": 2},
+]
+# An input is its type, then perhaps where its values lie: `low..high`, both included.
+IMAGE, WIDE, SIGNAL = "[N, 3, H, W]", "[N, 6, H, W]", "[N, 3, L]"
+ROWS, SEQUENCE, TOKENS = "[N, 7]", "[N, T, 4]", "int64[N, T] 0..8"
+LENGTHS, POSITIVE = "int64[N] 1..T", "[N, 7] 0.2..3"
+# ONNX Runtime's blocked layout, and the cpu target's products, start with this many channels.
+DEEP = "[N, 16, H, W]"
+
+BLOCKS = """
+block elman(units) { input x  input h  y = [h, x] -> concat -> a: dense(units) -> tanh  output y  output y }
+block through(f) { input x  input h  y = ((x -> f) + h) -> tanh  output y  output y * 0.5 }
+block twice { input x  input h  shared a = dense(4)  y = ((x -> a) * (h -> a)) -> tanh  output y  output y }
+block two { input x  input h  input c  output c * 2  output (x -> a: dense(3)) + h  output [h, x] -> concat -> b: dense(6) }
+block delay { input x  input h  output h  output x }
+block still { input x  input h  output x * h  output h }
+block forget(v) { input x  input h  output x + h  output v }
+block reads(v) { input x  input h  y = (x * v + h) -> tanh  output y  output y }
+block product(m) { input x  input h  y = (x + h @ m) -> tanh  output y  output y }
+block stateless(f) { input x  output x -> f }
+block count { input x  input h  output x  output h + 1 }
+"""
+
+
+class Case(NamedTuple):
+    text: str
+    inputs: dict[str, str]
+    module: object
+    # Sizes that cannot be symbolic.
+    fixed: str
+
+    def spec(self, outputs):
+        declared = "".join(
+            f"  input {name}: {type.partition(']')[0]}]\n" for name, type in self.inputs.items()
+        )
+        *statements, last = self.text.split("; ")
+        names = [f"out{i}" for i in range(outputs)]
+        lines = [*statements, f"{', '.join(names)} = {last}", *[f"output {name}" for name in names]]
+        return f"{BLOCKS}net case {{\n{declared}  " + "\n  ".join(lines) + "\n}\n"
+
+
+CASES = []
+
+
+def case(text, inputs, counterpart, fixed="", **parts):
+    """Several inputs are called x, y, z, u. `parts` are the counterpart's modules and parameters."""
+    inputs = dict(zip("xyzu", [inputs] if isinstance(inputs, str) else inputs, strict=False))
+    module = counterpart if isinstance(counterpart, nn.Module) else Fn(counterpart, **parts)
+    if not re.search(r"\bx\b", text):
+        text = f"{'x' if len(inputs) == 1 else '[' + ', '.join(inputs) + ']'} -> f: ({text})"
+        module = module if parts else Fn(lambda m, *tensors: m.f(*tensors), f=module)
+    CASES.append(Case(text, inputs, module, fixed))
+
+
+def chain(*modules):
+    return nn.Sequential(*[m if isinstance(m, nn.Module) else Fn(m) for m in modules])
+
+
+def elman(m, x, h):
+    return [m.a(torch.cat([h, x], 1)).tanh()] * 2
+
+
+def through(f):
+    return lambda x, h: [y := (f(x) + h).tanh(), y * 0.5]
+
+
+def holding(**parts):
+    return Fn(None, **parts)
+
+
+def cell(width=4, units=6):
+    return holding(a=nn.Linear(width + units, units))
+
+
+def run(m, x, state=(6,), **options):
+    return scan(lambda x, h: elman(m.f, x, h), x, state, **options)
+
+
+# One case a line.
+# fmt: off
+# ruff: noqa: E501
+case("conv(4, 3)", IMAGE, nn.Conv2d(3, 4, 3))
+case("conv(4, [2, 5], stride = [3, 2], pad = [1, 2], bias = false)", IMAGE, nn.Conv2d(3, 4, (2, 5), (3, 2), (1, 2), bias=False))
+case('conv(4, 3, stride = 2, pad = "valid", dilation = [2, 3])', IMAGE, nn.Conv2d(3, 4, 3, 2, 0, (2, 3)))
+case("conv(4, [3, 2], stride = 2, pad = 1, groups = 2)", WIDE, nn.Conv2d(6, 4, (3, 2), 2, 1, groups=2))
+case("conv(12, 3, pad = 2, dilation = 2, groups = 6)", WIDE, nn.Conv2d(6, 12, 3, 1, 2, 2, 6))
+case("conv(5, 1, stride = 3, pad = 2)", IMAGE, nn.Conv2d(3, 5, 1, 3, 2))
+case("conv(4, 3, pad = [[2, 0], [1, 3]])", IMAGE, padded(nn.Conv2d(3, 4, 3), [(2, 0), (1, 3)]))
+case("conv(4, 3, stride = 2, pad = [[0, 3], [1, 0]])", IMAGE, padded(nn.Conv2d(3, 4, 3, 2), [(0, 3), (1, 0)]))
+case('conv(4, [4, 3], pad = "same", dilation = [1, 2])', IMAGE, padded(nn.Conv2d(3, 4, (4, 3), dilation=(1, 2))))
+case('conv(4, [3, 4], stride = [2, 3], pad = "same")', IMAGE, padded(nn.Conv2d(3, 4, (3, 4), (2, 3))))
+case('conv(4, [2, 1], stride = [4, 2], pad = "same")', IMAGE, padded(nn.Conv2d(3, 4, (2, 1), (4, 2))))
+case("conv(4, [7, 10])", IMAGE, nn.Conv2d(3, 4, (7, 10)), fixed="HW")
+case("conv(24, 3, pad = 1)", DEEP, nn.Conv2d(16, 24, 3, 1, 1))
+case("conv(24, 3, stride = 2, pad = 1) -> relu", DEEP, chain(nn.Conv2d(16, 24, 3, 2, 1), F.relu))
+case("conv(24, 1) -> conv(8, 5, pad = 2)", DEEP, chain(nn.Conv2d(16, 24, 1), nn.Conv2d(24, 8, 5, 1, 2)))
+case("conv(16, 3, pad = 1, groups = 16)", DEEP, nn.Conv2d(16, 16, 3, 1, 1, groups=16))
+case("conv(4, 3)", SIGNAL, nn.Conv1d(3, 4, 3))
+case("conv(6, 4, stride = 3, pad = 2, dilation = 2, groups = 3)", SIGNAL, nn.Conv1d(3, 6, 4, 3, 2, 2, 3))
+case('conv(4, 4, stride = 2, pad = "same")', SIGNAL, padded(nn.Conv1d(3, 4, 4, 2)))
+case("pad([[2, 0]]) -> conv(4, 3)", SIGNAL, chain(nn.ZeroPad1d((2, 0)), nn.Conv1d(3, 4, 3)))
+case("pad(1, value = -2) -> conv(4, 3)", IMAGE, chain(nn.ConstantPad2d(1, -2), nn.Conv2d(3, 4, 3)))
+case("conv_transpose(4, 3)", IMAGE, nn.ConvTranspose2d(3, 4, 3))
+case("conv_transpose(4, [3, 4], [2, 3], pad = [1, 2], output_pad = [1, 2])", IMAGE, nn.ConvTranspose2d(3, 4, (3, 4), (2, 3), (1, 2), (1, 2)))
+case("conv_transpose(4, 2, stride = 3, pad = 3, bias = false)", IMAGE, nn.ConvTranspose2d(3, 4, 2, 3, 3, bias=False))
+case("conv_transpose(5, 4, stride = 2, pad = 1, output_pad = 1)", SIGNAL, nn.ConvTranspose1d(3, 5, 4, 2, 1, 1))
+case("dense(5)", ROWS, nn.Linear(7, 5))
+case("dense(1, bias = false)", SEQUENCE, nn.Linear(4, 1, bias=False))
+case("dense(5)", "[7]", nn.Linear(7, 5))
+case("dense(5)", "[N, T, 1, S, 3]", nn.Linear(3, 5))
+case("embedding(9, 6)", TOKENS, nn.Embedding(9, 6))
+case("embedding(9, 6)", "int64[] 0..8", nn.Embedding(9, 6))
+case("one_hot(9)", TOKENS, lambda x: F.one_hot(x, 9) * 1.0)
+case("one_hot(9) -> dense(3)", TOKENS, chain(lambda x: F.one_hot(x, 9) * 1.0, nn.Linear(9, 3)))
+case("w = param([9, 6]); x -> embedding(9, 6, weight = w) -> dense(9, bias = false, weight = w)", TOKENS, lambda m, x: m.w[x] @ m.w.T, w=param(9, 6))
+case("w = param([1, 1, 4]); x * w + w", SEQUENCE, lambda m, x: x * m.w + m.w, w=param(1, 1, 4))
+case("w = param([1, 7]); [w -> repeat(0, N), x] -> concat", ROWS, lambda m, x: torch.cat([m.w.expand(len(x), 7), x], 1), w=param(1, 7))
+case("w = param([4, 3]); [x @ (w @ (w -> transpose([1, 0]))), w -> tanh]", SEQUENCE, lambda m, x: [x @ m.w @ m.w.T, m.w.tanh()], w=param(4, 3))
+
+case("maxpool(2)", IMAGE, nn.MaxPool2d(2))
+case("maxpool([3, 2], stride = [2, 1], pad = [1, 0])", IMAGE, nn.MaxPool2d((3, 2), (2, 1), (1, 0)))
+case("maxpool(3, stride = 2, pad = 1, ceil = true)", IMAGE, nn.MaxPool2d(3, 2, 1, ceil_mode=True))
+case("maxpool(2, stride = 3, pad = 1, ceil = true)", DEEP, nn.MaxPool2d(2, 3, 1, ceil_mode=True))
+case("maxpool(3, stride = 1, pad = [[2, 0], [0, 1]])", DEEP, padded(nn.MaxPool2d(3, 1), [(2, 0), (0, 1)]))
+case('maxpool([4, 2], stride = 3, pad = "same")', IMAGE, padded(nn.MaxPool2d((4, 2), 3)))
+case("maxpool(4, stride = 3, ceil = true)", SIGNAL, nn.MaxPool1d(4, 3, ceil_mode=True))
+case("relu -> maxpool(3, stride = 2)", IMAGE, chain(F.relu, nn.MaxPool2d(3, 2)))
+case("pad(1) -> maxpool(3, stride = 2)", "[N, 3, H, W] -3..-1", chain(nn.ZeroPad2d(1), nn.MaxPool2d(3, 2)))
+case("[x -> pad(1) -> maxpool(2), x -> relu6]", "[N, 3, H, W] -3..-1", lambda x: [F.max_pool2d(F.pad(x, [1] * 4), 2), F.relu6(x)])
+case("avgpool(2)", IMAGE, nn.AvgPool2d(2))
+case("avgpool([3, 2], stride = [2, 1], pad = 1)", DEEP, nn.AvgPool2d((3, 2), (2, 1), 1))
+case("avgpool(3, stride = 2, pad = 1, count_pad = false)", IMAGE, nn.AvgPool2d(3, 2, 1, count_include_pad=False))
+case("avgpool(4, stride = 3, pad = 1, ceil = true)", DEEP, nn.AvgPool2d(4, 3, 1, ceil_mode=True))
+case("avgpool(4, stride = 3, pad = 2, ceil = true, count_pad = false)", IMAGE, nn.AvgPool2d(4, 3, 2, True, False))
+case("avgpool(3, stride = 2, pad = [[2, 0], [0, 1]])", DEEP, padded(nn.AvgPool2d(3, 2), [(2, 0), (0, 1)]))
+case('avgpool([4, 2], stride = 3, pad = "same")', IMAGE, padded(nn.AvgPool2d((4, 2), 3)))
+case('avgpool([4, 2], stride = 3, pad = "same", count_pad = false)', IMAGE, uncounted(padded(nn.AvgPool2d((4, 2), 3))))
+case("avgpool(4, stride = 3, pad = 1, ceil = true)", SIGNAL, nn.AvgPool1d(4, 3, 1, True))
+case("global_avgpool", DEEP, lambda x: x.mean((2, 3)))
+case("global_avgpool", SIGNAL, lambda x: x.mean(2))
+case("global_maxpool", IMAGE, lambda x: x.amax((2, 3)))
+case("global_maxpool", SIGNAL, lambda x: x.amax(2))
+case("adaptive_avgpool([3, 4])", IMAGE, nn.AdaptiveAvgPool2d((3, 4)), fixed="HW")
+case("adaptive_avgpool([1, 5])", IMAGE, nn.AdaptiveAvgPool2d((1, 5)), fixed="HW")
+case("adaptive_avgpool(13)", SIGNAL, nn.AdaptiveAvgPool1d(13), fixed="L")
+case("upsample([2, 3])", DEEP, nn.Upsample(scale_factor=(2, 3)))
+case("upsample(7)", SIGNAL, nn.Upsample(scale_factor=7))
+case('upsample([3, 2], mode = "bilinear")', DEEP, nn.Upsample(scale_factor=(3, 2), mode="bilinear"))
+case('upsample([1, 4], mode = "bilinear")', IMAGE, nn.Upsample(scale_factor=(1, 4), mode="bilinear"))
+case('upsample(3, mode = "bilinear")', SIGNAL, nn.Upsample(scale_factor=3, mode="linear"))
+case("pad([[1, 2], [3, 0]], value = 1.5)", IMAGE, lambda x: pad_pairs(x, [(1, 2), (3, 0)], 1.5))
+case("pad([2, 1])", IMAGE, nn.ZeroPad2d((1, 1, 2, 2)))
+
+case("batchnorm", IMAGE, nn.BatchNorm2d(3))
+case("batchnorm(eps = 0.1, momentum = 0.3)", SIGNAL, nn.BatchNorm1d(3, 0.1, 0.3))
+case("batchnorm(0.1)", ROWS, nn.BatchNorm1d(7, 0.1))
+case("conv(4, 3, groups = 2) -> batchnorm -> relu", WIDE, chain(nn.Conv2d(6, 4, 3, groups=2), nn.BatchNorm2d(4), F.relu))
+case("conv_transpose(4, 3, 2, bias = false) -> batchnorm", IMAGE, chain(nn.ConvTranspose2d(3, 4, 3, 2, bias=False), nn.BatchNorm2d(4)))
+case("dense(5) -> batchnorm(0.1)", ROWS, chain(nn.Linear(7, 5), nn.BatchNorm1d(5, 0.1)))
+case("dense(3) -> batchnorm", "[N, 3, 4]", chain(nn.Linear(4, 3), nn.BatchNorm1d(3)))
+case("layernorm", ROWS, nn.LayerNorm(7))
+case("layernorm(0.1)", SEQUENCE, nn.LayerNorm(4, 0.1))
+case("groupnorm(2)", WIDE, nn.GroupNorm(2, 6))
+case("groupnorm(3, eps = 0.1)", SIGNAL, nn.GroupNorm(3, 3, 0.1))
+case("groupnorm(1)", ROWS, nn.GroupNorm(1, 7))
+case("lrn", WIDE, nn.LocalResponseNorm(5))
+case("lrn(3, alpha = 0.7, beta = 0.6, k = 2)", WIDE, nn.LocalResponseNorm(3, 0.7, 0.6, 2))
+case("lrn(17, alpha = 2, beta = 1)", IMAGE, nn.LocalResponseNorm(17, 2, 1))
+case("lrn(3, alpha = 0.7)", SIGNAL, nn.LocalResponseNorm(3, 0.7))
+case("lrn(5, alpha = 0.7)", "[N, L, 3]", nn.LocalResponseNorm(5, 0.7))
+case("normalize(0.5, 2)", ROWS, lambda x: (x - 0.5) / 2)
+case("normalize([1, 2, 3], [4, 5, 6]) -> conv(4, 3, pad = 1)", IMAGE, chain(lambda x: (x - (c := torch.arange(1, 4)[:, None, None])) / (c + 3), nn.Conv2d(3, 4, 3, 1, 1)))
+case("dropout(0)", ROWS, nn.Dropout(0))
+case("dropout(1)", IMAGE, nn.Dropout(1))
+case("x + (x -> random_normal) * 0", ROWS, lambda x: x)
+
+case("relu", IMAGE, F.relu)
+case("relu6", "[N, 17] -3..9", F.relu6)
+case("leaky_relu", ROWS, F.leaky_relu)
+case("leaky_relu(-1.5)", ROWS, nn.LeakyReLU(-1.5))
+case("sigmoid", "[N, 17] -20..20", torch.sigmoid)
+case("tanh", "[N, 17] -9..9", torch.tanh)
+case("gelu", "[N, 17] -6..6", F.gelu)
+case("silu", "[N, 17] -9..9", F.silu)
+case("exp", ROWS, torch.exp)
+case("log", POSITIVE, torch.log)
+case("sqrt", POSITIVE, torch.sqrt)
+case("abs", ROWS, torch.abs)
+case("identity", ROWS, nn.Identity())
+case("softmax", SEQUENCE, nn.Softmax(-1))
+case("softmax(1)", IMAGE, nn.Softmax(1))
+case("log_softmax", "[N, 7] -90..90", nn.LogSoftmax(-1))
+case("log_softmax(0)", SEQUENCE, nn.LogSoftmax(0))
+
+case("sum(1)", SEQUENCE, lambda x: x.sum(1))
+case("sum([0, -1], keep = true)", IMAGE, lambda x: x.sum((0, 3), True))
+case("sum([0, 1])", TOKENS, lambda x: x.sum() * 1.0)
+case("mean(0)", ROWS, lambda x: x.mean(0))
+case("mean([2, 3], keep = true)", IMAGE, lambda x: x.mean((2, 3), True))
+case("mean([1, 3])", IMAGE, lambda x: x.mean((1, 3)))
+case("mean(1)", [SEQUENCE, LENGTHS], masked_mean)
+case("mean(1, keep = true)", ["[N, T]", LENGTHS], lambda x, n: masked_mean(x, n)[:, None])
+case("add", [SEQUENCE, "[N, 1, 4]", "[1, T, 1]"], lambda x, y, z: x + y + z)
+case("multiply", ["[N, 1, 4]", "[1, T, 4]", "[N, T, 1]"], lambda x, y, z: x * y * z)
+case("average", [ROWS, ROWS, "[1, 1]"], lambda x, y, z: (x + y + z) / 3)
+case("concat", [IMAGE, WIDE, IMAGE], lambda *parts: torch.cat(parts, 1))
+case("concat(1)", [SEQUENCE, "[N, S, 4]"], lambda *parts: torch.cat(parts, 1))
+case("[x, x] -> concat(0)", ROWS, lambda x: torch.cat([x, x]))
+case("flatten", IMAGE, nn.Flatten())
+case("flatten", "[N]", lambda x: x[:, None])
+case("reshape([N, -1, W])", IMAGE, lambda x: x.flatten(1, 2))
+case("reshape([N * T, 2, 2])", SEQUENCE, lambda x: x.reshape(-1, 2, 2))
+case("reshape([N, W, 3, H])", IMAGE, lambda x: x.reshape(len(x), x.shape[3], 3, -1))
+case("transpose([2, 0, -1, 1])", IMAGE, lambda x: x.permute(2, 0, 3, 1))
+case("split(3)", WIDE, lambda x: x.chunk(3, 1))
+case("split([2, H - 3, 1], axis = 2)", IMAGE, lambda x: x.split([2, x.shape[2] - 3, 1], 2))
+case("(x -> split([1, 4, 2]))[1]", ROWS, lambda x: x[:, 1:5])
+case("slice(2, 1, -2)", IMAGE, lambda x: x[:, :, 1:-2])
+case("slice(-1, -4)", SIGNAL, lambda x: x[..., -4:])
+case("slice(2, L // 3, L // 2)", SIGNAL, lambda x: x[..., x.shape[2] // 3 : x.shape[2] // 2])
+case("select(1, -1)", SEQUENCE, lambda x: x[:, -1])
+case("select(3, 2)", IMAGE, lambda x: x[..., 2])
+case("select(1, 0) -> embedding(9, 3)", TOKENS, chain(lambda x: x[:, 0], nn.Embedding(9, 3)))
+case("repeat(1, 3)", "[N, 1, 4]", lambda x: x.expand(-1, 3, -1))
+case("(x -> repeat(1, T)) * y", ["[N, 1, 4]", SEQUENCE], lambda x, y: x * y)
+case("expect([N, _, 4])", SEQUENCE, nn.Identity())
+
+case("2 - x * 3 + -x / 4", ROWS, lambda x: 2 - x * 3 - x / 4)
+case("x / y + 3 / y", ["[N, 1]", POSITIVE], lambda x, y: x / y + 3 / y)
+case("[x ** 2, x ** 3, x ** 1, x ** 0]", ROWS, lambda x: [x**2, x**3, x**1, x**0])
+case("[x ** -0.5, 2 ** x]", POSITIVE, lambda x: [x**-0.5, 2**x])
+case("x ** y", [POSITIVE, "[1, 7]"], torch.pow)
+case("(x -> relu) ** y", [ROWS, "[N, 1] 1.5..3"], lambda x, y: x.relu() ** y)
+case("r = x -> relu; [r -> sqrt, r ** 0.7, r ** y]", ["[N, 17] -2..2", "[N, 1] 0.6..0.9"], lambda x, y: [x.relu().sqrt(), x.relu() ** 0.7, x.relu() ** y])
+case("x * T / N", SEQUENCE, lambda x: x * x.shape[1] / len(x))
+case("[x * 2 - 1 + T, x / 2, x * y]", [TOKENS, "[N, T]"], lambda x, y: [x * 2 - 1 + x.shape[1], x / 2, x * y])
+case("[x * y, 1 - y, y -> transpose([1, 0])]", [ROWS, "bool[N, 7] 0..1"], lambda x, y: [x * y, 1 - y * 1.0, y.T])
+case("x @ y", [SEQUENCE, "[N, 4, S]"], torch.matmul)
+case("x @ y", ["[N, 1, T, 4]", "[1, 3, 4, S]"], torch.matmul)
+case("x @ y", [SEQUENCE, "[4, 3]"], torch.matmul)
+case("x @ (x -> transpose([1, 0]))", ROWS, lambda x: x @ x.T)
+
+for name, kind, units in [("rnn", nn.RNN, 3), ("gru", nn.GRU, 6), ("lstm", nn.LSTM, 7)]:
+    states, both = ["y", "z"][: 1 + (name == "lstm")], {"bidirectional": True}
+    given, wide = [f"[N, {units}]"] * len(states), [f"[N, {2 * units}]"] * len(states)
+    initial, lengths = f"initial = [{', '.join(states)}]", "zu"[len(states) - 1]
+    case(f"{name}({units})", SEQUENCE, lambda m, x: recur(m.f, x)[0], f=kind(4, units))
+    case(f"{name}({units}, last = true, bidirectional = true)", SEQUENCE, lambda m, x: recur(m.f, x)[1], f=kind(4, units, **both))
+    case(f"{name}({units}, states = true)", [SEQUENCE, LENGTHS], lambda m, x, n: recur(m.f, x, n), f=kind(4, units))
+    case(f"x -> f: {name}({units}, states = true, {initial})", [SEQUENCE, *given], lambda m, x, *h: recur(m.f, x, None, h), f=kind(4, units))
+    for unroll, fixed in [("false", ""), ("true", "T")]:
+        options = f"bidirectional = true, states = true, unroll = {unroll}, {initial}"
+        case(f"[x, {lengths}] -> f: {name}({units}, {options})", [SEQUENCE, *wide, LENGTHS], lambda m, x, *r: recur(m.f, x, r[-1], r[:-1]), fixed, f=kind(4, units, **both))
+    case(f"{name}({units}, unroll = true, last = true)", SEQUENCE, lambda m, x: recur(m.f, x)[1], fixed="T", f=kind(4, units))
+case('rnn(3, "relu", bidirectional = true, states = true)', [SEQUENCE, LENGTHS], lambda m, x, n: recur(m.f, x, n), f=nn.RNN(4, 3, nonlinearity="relu", bidirectional=True))
+case("_, h, c = x -> a: lstm(3, states = true); y -> b: lstm(3, initial = [h, c])", [SEQUENCE, "[N, S, 6]"], lambda m, x, y: recur(m.b, y, None, recur(m.a, x)[1:])[0], a=nn.LSTM(4, 3), b=nn.LSTM(6, 3))
+case("w = param([1, 3]); x -> f: gru(3, initial = [w -> repeat(0, N)])", SEQUENCE, lambda m, x: recur(m.f, x, None, [m.w.expand(len(x), 3)])[0], f=nn.GRU(4, 3), w=param(1, 3))
+
+case("scan(elman(6), [6])", SEQUENCE, lambda m, x: run(m, x)[0], f=cell())
+case("scan(elman(6), [6], reverse = true, states = true)", [SEQUENCE, LENGTHS], lambda m, x, n: run(m, x, lengths=n, reverse=True), f=cell())
+case("scan(elman(6), [6], reverse = true, unroll = true, states = true)", [SEQUENCE, LENGTHS], lambda m, x, n: run(m, x, lengths=n, reverse=True), fixed="T", f=cell())
+case("x -> f: scan(elman(6), [6], unroll = true) -> select(1, -1)", SEQUENCE, lambda m, x: run(m, x)[1], fixed="T", f=cell())
+case("(x -> f: scan(elman(6), [6], states = true, initial = [y]))[1]", [SEQUENCE, "[N, 6]"], lambda m, x, h: run(m, x, [h])[1], f=cell())
+case("x -> one_hot(9) -> f: scan(elman(6), [6])", TOKENS, lambda m, x: run(m, F.one_hot(x, 9) * 1.0)[0], f=cell(9))
+case("scan(two, [3, 6], states = true)", SEQUENCE, lambda m, x: scan(lambda x, h, c: [c * 2, m.f.a(x) + h, m.f.b(torch.cat([h, x], 1))], x, [3, 6]), f=holding(a=nn.Linear(4, 3), b=nn.Linear(7, 6)))
+case("scan(twice, [4])", SEQUENCE, lambda m, x: scan(lambda x, h: [(m.f.a(x) * m.f.a(h)).tanh()] * 2, x, [4])[0], f=holding(a=nn.Linear(4, 4)))
+case("scan(delay, [4], states = true)", SEQUENCE, lambda x: scan(lambda x, h: [h, x], x, [4]))
+case("scan(delay, [[]], states = true, unroll = true)", "[N, T]", lambda x: scan(lambda x, h: [h, x], x, [torch.zeros(len(x))]), fixed="T")
+case("scan(count, [1], states = true)", TOKENS, lambda x: scan(lambda x, h: [x, h + 1], x, [1]))
+case("x -> scan(still, [4], states = true, initial = [y])", [SEQUENCE, "[N, 4]"], lambda x, y: [x * y[:, None], y])
+case("x -> scan(forget(y), [4], states = true)", [SEQUENCE, "[N, 4]"], lambda x, y: scan(lambda x, h: [x + h, y], x, [4]))
+case("x -> scan(reads(y), [4])", [SEQUENCE, "[N, 1]"], lambda x, y: scan(lambda x, h: [(x * y + h).tanh()] * 2, x, [4])[0])
+case("w = param([4, 4]); x -> scan(product(w), [4])", SEQUENCE, lambda m, x: scan(lambda x, h: [(x + h @ m.w).tanh()] * 2, x, [4])[0], w=param(4, 4))
+case("scan(stateless(dense(3)), [])", SEQUENCE, lambda m, x: m.f.dense1(x), f=holding(dense1=nn.Linear(4, 3)))
+case("scan(through(embedding(9, 3)), [3])", TOKENS, lambda m, x: scan(through(m.f.embedding1), x, [3])[0], f=holding(embedding1=nn.Embedding(9, 3)))
+case("scan(through(batchnorm(0.1)), [4], reverse = true)", SEQUENCE, lambda m, x: scan(through(m.f.batchnorm1), x, [4], reverse=True)[0], f=holding(batchnorm1=nn.BatchNorm1d(4, 0.1)))
+case("scan(through(layernorm -> dropout(1)), [4])", SEQUENCE, lambda m, x: scan(through(lambda x: F.dropout(m.f.layernorm1(x), 1, m.training)), x, [4])[0], f=holding(layernorm1=nn.LayerNorm(4)))
+case("scan(through(conv(4, 3, 2) -> maxpool(2)), [[4, (L - 1) // 4]])", "[N, T, 3, L]", lambda m, x: scan(through(lambda x: F.max_pool1d(m.f.conv1(x), 2)), x, [(4, (x.shape[3] - 1) // 4)])[0], f=holding(conv1=nn.Conv1d(3, 4, 3, 2)))
+case("shared a = dense(4); x -> a -> scan(through(a), [4]) -> a", SEQUENCE, lambda m, x: m.a(scan(through(m.a), m.a(x), [4])[0]), a=nn.Linear(4, 4))
+case("shared a = batchnorm(0.1); [x -> scan(through(a), [4]), y -> a]", [SEQUENCE, "[N, 4]"], lambda m, x, y: [scan(through(m.a), x, [4])[0], m.a(y)], a=nn.BatchNorm1d(4, 0.1))
+case("scan(through(g: gru(3, last = true)), [3])", "[N, T, S, 4]", lambda m, x: scan(through(lambda x: recur(m.f.g, x)[1]), x, [3])[0], f=holding(g=nn.GRU(4, 3)))
+for outer, inner in [("false", "false"), ("true", "false"), ("false", "true")]:
+    text = f"scan(through(f: scan(elman(6), [6], reverse = true, unroll = {inner})), [[S, 6]], unroll = {outer})"
+    case(text, "[N, T, S, 4]", lambda m, x: scan(through(lambda x: run(m.f, x, reverse=True)[0]), x, [(x.shape[2], 6)])[0], "T" * (outer == "true") + "S" * (inner == "true"), f=holding(f=cell()))
+case("scan(stateless(g: scan(stateless(batchnorm(0.1)), [])), [])", "[N, T, S, 4]", lambda m, x: scan(lambda x: scan(lambda x: [m.f.g.batchnorm1(x)], x, []), x, []), f=holding(g=holding(batchnorm1=nn.BatchNorm1d(4, 0.1))))
+
+case("attention(1)", SEQUENCE, lambda m, x: attend(m.f, x), f=nn.MultiheadAttention(4, 1))
+case("attention(3, causal = true)", "[N, T, 12]", lambda m, x: attend(m.f, x, causal=True), f=nn.MultiheadAttention(12, 3))
+case("attention(4, causal = true)", [SEQUENCE, LENGTHS], lambda m, x, n: attend(m.f, x, None, n, True), f=nn.MultiheadAttention(4, 4))
+case("attention(2, causal = true)", ["[N, S, 4]", SEQUENCE], lambda m, x, y: attend(m.f, x, y, causal=True), f=nn.MultiheadAttention(4, 2))
+case("attention(2)", ["[N, S, 4]", SEQUENCE, LENGTHS], lambda m, x, y, n: attend(m.f, x, y, n), f=nn.MultiheadAttention(4, 2))
+
+case("cross_entropy", [ROWS, "int64[N] 0..6"], F.cross_entropy)
+case("cross_entropy(smoothing = 0.2, ignore = -1)", [SEQUENCE, "int64[N, T] -1..3"], lambda x, y: F.cross_entropy(x.mT, y, ignore_index=-1, label_smoothing=0.2))
+case("cross_entropy(0.1, ignore = 2)", [IMAGE, "int64[N, H, W] 0..2"], nn.CrossEntropyLoss(ignore_index=2, label_smoothing=0.1))
+case("cross_entropy(ignore = 255)", [ROWS, "int64[N] 255..255"], lambda x, y: x.sum() * 0)
+case("binary_cross_entropy", ["[N, 17] -120..120", "[N, 17] 0..1"], F.binary_cross_entropy_with_logits)
+case("binary_cross_entropy", ["[N]", "int64[N] 0..1"], lambda x, y: F.binary_cross_entropy_with_logits(x, y * 1.0))
+case("mse", [IMAGE, IMAGE], F.mse_loss)
+case("mae", [SEQUENCE, SEQUENCE], F.l1_loss)
+case("mae", ["[]", "[]"], F.l1_loss)
+# fmt: on
