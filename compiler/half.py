@@ -24,7 +24,7 @@ _HARMLESS_FUNCTIONS = ("Relu", "Sigmoid", "Tanh", "Abs", "Add", "Sub", "Max", "M
 def in_half_precision(graph: Graph) -> Graph:
     """Runs a lowered graph's products in float16, with the harmless operators between them.
 
-    Each is wrapped in casts, and a cast up that meets a cast down drops out. So a scan's states keep their type.
+    Each is wrapped in casts, and a cast up drops out where it meets one down. Scans keep float32 states.
     """
     statics = Statics(graph)
 

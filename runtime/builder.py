@@ -57,13 +57,19 @@ class Builder:
         return self._in_precision(pipeline.inference_graph(net, self.target, batch, self.timer))
 
     def session(
+        self, graph: Graph, sizes: Mapping[str, int], weights: Mapping[str, np.ndarray], threads: int
+    ) -> Session:
+        return self.sessions(graph, sizes, weights, threads)[0]
+
+    def sessions(
         self,
         graph: Graph,
         sizes: Mapping[str, int],
         weights: Mapping[str, np.ndarray],
         threads: int,
         flat: bool = False,
-    ) -> Session:
+        copies: int = 1,
+    ) -> list[Session]:
         """`sizes` holds the values that the graph's symbolic sizes are expected to have.
 
         `flat` outputs will be bound to flat buffers, so they may have any shape.
@@ -71,7 +77,8 @@ class Builder:
         graph = self._in_precision(pipeline.lower(graph, self.target, sizes, self.timer, threads))
         if self._would_replay(graph):
             graph = without_loops(graph)
-        return self.load(pipeline.bare_outputs(graph) if flat else graph, weights, threads)
+        graph = pipeline.bare_outputs(graph) if flat else graph
+        return [self.load(graph, weights, threads) for _ in range(copies)]
 
     def load(self, graph: Graph, weights: Mapping[str, np.ndarray], threads: int) -> Session:
         from netc.runtime.session import graph_session
@@ -80,5 +87,5 @@ class Builder:
         return graph_session(graph, weights, self.device, threads, replay=replay)
 
     def _would_replay(self, graph: Graph) -> bool:
-        """Only gradient graphs are recorded. Recording runs a graph several times, and an update works in place."""
+        """Only gradient graphs: recording runs a graph several times, and an update works in place."""
         return self.device.kind == "cuda" and any(name.startswith("grad.") for name in graph.outputs)

@@ -23,6 +23,11 @@ _SWAP = f"pip uninstall -y onnxruntime onnxruntime-gpu && {_INSTALL}"
 # The first release that says where each node runs, and copies between two buffers on a GPU.
 _OLDEST = (1, 26)
 _FATAL_ONLY = 4
+# These have CUDA kernels. ONNX Runtime keeps one on the CPU only where it computes with tensors' sizes.
+_SIZE_ARITHMETIC = {
+    *("Shape", "Identity", "Cast", "Gather", "Slice", "Concat", "Reshape", "Squeeze", "Unsqueeze"),
+    *("Add", "Sub", "Mul", "Div", "Mod", "Max", "Min", "ReduceSum"),
+}
 
 
 def _refusal(cause: str, cure: str) -> NetcError:
@@ -114,13 +119,13 @@ def open_on_gpu(onnxruntime: Any, path: Path, options: Any, device: Device, repl
 
 
 def nodes_on_cpu(native: Any) -> Counter[str]:
-    """By operator. Arithmetic on sizes is left out, since the host needs its results."""
+    """How many nodes of each operator had to fall back."""
     return Counter(
         node.op_type
         for part in native.get_provider_graph_assignment_info()
         if part.ep_name != _PROVIDER
         for node in part.get_nodes()
-        if not node.name.startswith("sizes/")
+        if node.op_type not in _SIZE_ARITHMETIC
     )
 
 

@@ -168,8 +168,8 @@ class Call:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._binding = session.native.io_binding()
-        # A replay touches only the GPU memory that it was recorded with. So each batch is copied into the same
-        # place, and each output for the host is fetched from a place of its own.
+        # A replay touches only the GPU memory that it was recorded with. So each batch is copied into the
+        # same place, and each output for the host is fetched from a place of its own.
         self._staged: dict[str, Any] = {}
         self._fetched: list[tuple[Buffer, np.ndarray]] = []
         if session.replays:
