@@ -1,15 +1,7 @@
-"""Times one contender on one net, in a process of its own, and prints the result as JSON.
+"""Sets up netc and each of its peers to do one training step, or one inference, of a net."""
 
-python benchmarks/contenders.py train|infer CONTENDER NET BATCH THREADS SECONDS
-"""
-
-import json
 import os
-import resource
-import statistics
-import sys
 import tempfile
-import time
 from functools import partial
 from pathlib import Path
 
@@ -175,25 +167,3 @@ CONTENDERS = {
         "openvino": partial(openvino_inference, hint="LATENCY"),
     },
 }
-
-
-def measure(task, contender, name, batch, threads, seconds):
-    # Every library sizes its pool by the cores that it may use.
-    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:threads])
-    start = time.perf_counter()
-    run = CONTENDERS[task][contender](name, batch, threads)
-    run()
-    first = time.perf_counter() - start
-    run()
-    times, end = [], time.perf_counter() + seconds
-    while len(times) < 3 or time.perf_counter() < end:
-        start = time.perf_counter()
-        run()
-        times.append(time.perf_counter() - start)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    return {"ms": 1000 * statistics.median(times), "first_s": first, "peak_mb": peak}
-
-
-if __name__ == "__main__":
-    task, contender, name, batch, threads, seconds = sys.argv[1:]
-    print(json.dumps(measure(task, contender, name, int(batch), int(threads), float(seconds))))

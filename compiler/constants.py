@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -72,15 +72,13 @@ def _computable(node: Node) -> bool:
         return True
     if type(op) not in _RULES or (isinstance(op, Unary | Binary) and op.name not in _FUNCTIONS):
         return False
-    shapes: Any = [value.shape for value in node.outputs]
-    if not all(isinstance(size, int) for shape in shapes for size in shape):
-        return False
-    if isinstance(op, Slice | Pad) and not all(
-        isinstance(n, int) for row in vars(op).get("bounds") or op.amounts for n in row
-    ):  # type: ignore[union-attr]
+    shapes = [value.shape for value in node.outputs]
+    rows = [*shapes, *(op.bounds if isinstance(op, Slice) else op.amounts if isinstance(op, Pad) else ())]
+    if not all(isinstance(size, int) for row in rows for size in row):
         return False
     if isinstance(op, Broadcast | Iota | Binary | Where):
-        return math.prod(shapes[0]) <= max([_SMALL, *[math.prod(value.shape) for value in node.inputs]])  # type: ignore[arg-type]
+        made, *read = [math.prod(cast(tuple[int, ...], value.shape)) for value in (node.output, *node.inputs)]
+        return made <= max([_SMALL, *read])
     return True
 
 

@@ -3,10 +3,15 @@
 from collections.abc import Callable, Sequence
 
 from netc.compiler.optimizers import Optimizer
-from netc.spec.graph import Graph, Value
+from netc.spec.graph import Graph, Value, made_by
+from netc.spec.net import Step
 from netc.spec.primitives.leaves import Input
 from netc.spec.primitives.reductions import total
 from netc.spec.primitives.scan import scan
+from netc.spec.source import Source, Span
+
+# Names the nodes, for profiles.
+_OPTIMIZER = Step("operator", "optimizer", "optimizer", Span(Source("", ""), 0, 0), None, [])
 
 
 def _buffers(names: Sequence[str], shape: tuple[int, int]) -> dict[str, Value]:
@@ -46,6 +51,7 @@ def update_graph(optimizer: Optimizer, shape: tuple[int, int], shards: int, by_r
         )
         return [weights, *[state[slot] for slot in optimizer.slots]]
 
-    results = _map(update, list(buffers.values()), by_rows)
+    with made_by(_OPTIMIZER):
+        results = _map(update, list(buffers.values()), by_rows)
     outputs = {f"next.{name}": value for name, value in zip(names, results, strict=True)}
     return Graph("update", buffers | {"step": step, "lr": lr, "factor": factor}, outputs)

@@ -14,6 +14,7 @@ from netc.compiler.scans import prune_scans, unreshaped, unroll_scans
 from netc.compiler.simplify import fold_into_weights, simplify
 from netc.spec.graph import Graph, trace
 from netc.spec.net import CheckedNet
+from netc.spec.pauses import without_collection
 from netc.spec.primitives.convolution import Conv
 from netc.spec.primitives.leaves import scalar
 from netc.spec.primitives.reductions import Average
@@ -53,6 +54,7 @@ def step_graph(
     return lower(training.step(net, optimizer, frozen), target, tuning_sizes(net, batch), timer)
 
 
+@without_collection()
 def forward_graph(net: CheckedNet, with_loss: bool = False) -> Graph:
     """The net in inference mode, not yet lowered. `loss.count` is how many values the first loss averages."""
     graph = Graph(net.name, net.inputs, net.outputs)
@@ -68,6 +70,7 @@ def tuning_sizes(net: CheckedNet, batch: int) -> dict[str, int]:
     return {net.batch: batch} if net.batch else {}
 
 
+@without_collection()
 def lower(
     graph: Graph, target: Target, sizes: Mapping[str, int], timer: Timer | None = None, threads: int = 2
 ) -> Graph:

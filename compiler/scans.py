@@ -90,7 +90,7 @@ def _put(values: Sequence[Value], positions: Sequence[int], new: Sequence[Value]
 
 
 def unroll_scans(graph: Graph, wanted: Callable[[Node], bool] = lambda node: False) -> Graph:
-    """Writes one copy of the body per step, for scans that ask for it and other `wanted` ones of fixed length."""
+    """Writes one copy of the body per step, for scans that ask for it and for `wanted` ones."""
 
     def rule(node: Node, inputs: list[Value]) -> Results:
         op = node.op
@@ -111,7 +111,7 @@ def unroll_scans(graph: Graph, wanted: Callable[[Node], bool] = lambda node: Fal
 
 
 def _unstack(sequence: Value, steps: int) -> list[Value]:
-    # Time is merged into the next axis, as `stack` has it, so that the two cancel and no step needs a reshape.
+    # Time is merged into the next axis, as `stack` has it, so that the two cancel without reshapes.
     shape = sequence.shape[1:] or (1,)
     merged = reshape(sequence, (steps * shape[0], *shape[1:]))
     return [reshape(part, sequence.shape[1:]) for part in split(merged, [shape[0]] * steps, 0)]

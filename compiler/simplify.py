@@ -23,7 +23,7 @@ from netc.spec.primitives.products import Linear
 
 
 def fold_into_weights(graph: Graph) -> Graph:
-    """Folds stored batch norms, input scales and zero padding into the convolutions and products beside them."""
+    """Folds stored batch norms, input scales and zero padding into the products beside them."""
     uses, statics = use_counts(graph), Statics(graph)
 
     trains = any(isinstance(value.op, Weight) for value in graph.inputs.values())
@@ -33,7 +33,7 @@ def fold_into_weights(graph: Graph) -> Graph:
             return None
         x, *weights = inputs
         if isinstance(node.op, MaxPool):
-            # The same values and gradients from a smaller tensor. At inference a convolution absorbs the ReLU.
+            # The same results from a smaller tensor. At inference a convolution absorbs the ReLU.
             is_relu = isinstance(x.op, Unary) and x.op.name == "Relu"
             return x.op(node.op(*x.node.inputs)) if trains and is_relu else None
         if isinstance(node.op, Conv) and isinstance(x.op, Pad):

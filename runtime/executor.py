@@ -1,7 +1,9 @@
 """Runs a net for inference, as fast as this machine allows."""
 
+import math
 import threading
 from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 
@@ -10,15 +12,16 @@ from netc.compiler.cpu.batches import inference_chunks
 from netc.compiler.rewrite import fix_sizes
 from netc.runtime.builder import Builder
 from netc.runtime.session import Session
-from netc.runtime.sizes import Sizes, Specialiser
+from netc.runtime.sizes import Sizes, Specialiser, nearby
 from netc.runtime.workers import Workers, core_count, even_parts
 from netc.spec.net import CheckedNet
 
 Arrays = Mapping[str, np.ndarray]
+_FEW_WEIGHTS = 1_000_000
 
 
 class Executor:
-    """Takes the tuned path unless a `target` is given. It trusts its arrays, and is safe to share among threads.
+    """Takes the tuned path unless a `target` is given. It trusts its arrays, and threads may share it.
 
     `with_loss` also takes the targets, and gives `loss` and `loss.count`.
     """
@@ -42,41 +45,58 @@ class Executor:
         self._splits = (builder.target, builder.device.kind) == ("cpu", "cpu") and sharding.outputs_split(net)
         if "loss" in self._graph.outputs:
             self._splits = self._splits and sharding.is_one_mean(net)
-        self._plans: dict[tuple[Sizes, int], tuple[Session, int]] = {}
-        self._sessions: dict[tuple[Sizes, int, int], Session] = {}
+        self._plans: dict[tuple[Sizes, int], tuple[list[Session], int]] = {}
+        self._sessions: dict[tuple[Sizes, int, int], list[Session]] = {}
         self._lock = threading.Lock()
 
     def run(self, arrays: Arrays) -> dict[str, np.ndarray]:
         sizes = self._specialiser.sizes(arrays)
         batch = sizes.get(self._net.batch or "", 1)
         with self._lock:
-            session, chunks = self._plan(sizes, batch)
+            sessions, chunks = self._plan(sizes, batch)
         if chunks == 1:
-            return session.run(arrays)
+            return sessions[0].run(arrays)
         results: dict[int, dict[str, np.ndarray]] = {}
         pending = iter(even_parts(batch, chunks))
 
-        def work() -> None:
+        def work(session: Session) -> None:
             for start, stop in pending:
                 results[start] = session.run({name: arrays[name][start:stop] for name in session.inputs})
 
-        self._workers.run([work] * self._workers.threads)
+        self._workers.run([partial(work, sessions[i % len(sessions)]) for i in range(self._workers.threads)])
         return _joined([results[start] for start in sorted(results)])
 
-    def _plan(self, sizes: dict[str, int], batch: int) -> tuple[Session, int]:
-        """The session for this batch, and the number of chunks to run it on."""
+    def _plan(self, sizes: dict[str, int], batch: int) -> tuple[list[Session], int]:
+        """The sessions for this batch, and the number of chunks to run it in."""
         fixed = self._specialiser.fixed(sizes)
         if (fixed, batch) not in self._plans:
-            threads, chunks = self._workers.threads, 1
-            if self._splits:
-                chunks = inference_chunks(self._graph, sizes, self._net.batch or "", threads)
-            # Nearby batch sizes share a session, since each holds its own copy of the weights.
-            tuned = 4 ** ((batch // chunks).bit_length() // 2) if self._builder.target == "cpu" else 1
-            key = (fixed, tuned, threads if chunks == 1 else 1)
+            threads = self._workers.threads
+            chunks = (
+                inference_chunks(self._graph, sizes, self._net.batch or "", threads) if self._splits else 1
+            )
+            # Each session holds its own copy of the weights. So only the first batch size, and 1, are built
+            # into one; others share a session with the sizes near them.
+            each, exact = batch // chunks, fixed
+            if self._builder.target != "cpu":
+                each = 1
+            elif batch % chunks == 0 and (batch == 1 or not self._plans):
+                exact += tuple(pipeline.tuning_sizes(self._net, each).items())
+            else:
+                each = nearby(each)
+            key = (exact, each, threads if chunks == 1 else 1)
             if key not in self._sessions:
-                expected = sizes | pipeline.tuning_sizes(self._net, tuned)
-                graph = fix_sizes(self._graph, dict(fixed))
-                self._sessions[key] = self._builder.session(graph, expected, self._weights, key[2])
+                graph, expected = (
+                    fix_sizes(self._graph, dict(exact)),
+                    sizes | pipeline.tuning_sizes(self._net, each),
+                )
+                # Threads that share a session also share its memory, which slows a small net.
+                small = (
+                    sum(math.prod(self._net.weight(name).shape) for name in self._net.weights) < _FEW_WEIGHTS
+                )
+                copies = threads if chunks > 1 and small else 1
+                self._sessions[key] = [
+                    self._builder.session(graph, expected, self._weights, key[2]) for _ in range(copies)
+                ]
             self._plans[fixed, batch] = self._sessions[key], chunks
         return self._plans[fixed, batch]
 

@@ -6,12 +6,12 @@ from collections.abc import Mapping
 import numpy as np
 
 # Each tensor starts on a cache line.
-_LINE = 16
+LINE = 16
 
 
 def aligned_zeros(size: int) -> np.ndarray:
-    memory = np.zeros(size + _LINE, np.float32)
-    start = -memory.ctypes.data // 4 % _LINE
+    memory = np.zeros(size + LINE, np.float32)
+    start = -memory.ctypes.data // 4 % LINE
     return memory[start : start + size]
 
 
@@ -27,7 +27,7 @@ class FlatLayout:
         self.size = 0
         for name, shape in shapes.items():
             self.offsets[name] = self.size
-            self.size += -(-math.prod(shape) // _LINE) * _LINE
+            self.size += -(-math.prod(shape) // LINE) * LINE
 
     def __contains__(self, name: str) -> bool:
         return name in self._shapes
@@ -40,7 +40,7 @@ class FlatLayout:
         return stored.transpose(np.argsort(order)) if shape else stored
 
     def pack(self, arrays: Mapping[str, np.ndarray], size: int | None = None) -> np.ndarray:
-        flat = aligned_zeros(size or max(self.size, _LINE))
+        flat = aligned_zeros(size or max(self.size, LINE))
         for name in self._shapes:
             self._view(flat, name)[...] = arrays[name]
         return flat

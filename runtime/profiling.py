@@ -8,15 +8,24 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from netc.compiler.cpu.lowering import chosen_methods
+from netc.compiler.optimizers import Optimizer
 from netc.runtime.builder import Builder
+from netc.runtime.engine import Engine
+from netc.runtime.executor import Executor
+from netc.runtime.resources import need_memory
 from netc.runtime.session import Session, graph_session
+from netc.runtime.stepper import Stepper
+from netc.runtime.weights import load_weights, weight_bytes
+from netc.spec import dims
 from netc.spec.graph import Graph
+from netc.spec.net import CheckedNet
 
 # Makes a function that does one run or one training step, with sessions from this builder.
 Subject = Callable[[Builder], Callable[[], object]]
@@ -39,26 +48,55 @@ class _Recorder(Builder):
     def __init__(self, builder: Builder, folder: Path) -> None:
         vars(self).update(vars(builder))
         self.folder = folder
-        self.sessions: list[Session] = []
+        self.loaded: list[Session] = []
         self.methods: dict[str, str] = {}
 
-    def session(
+    def sessions(
         self,
         graph: Graph,
         sizes: Mapping[str, int],
         weights: Mapping[str, np.ndarray],
         threads: int,
         flat: bool = False,
-    ) -> Session:
+        copies: int = 1,
+    ) -> list[Session]:
         if self.target == "cpu":
             self.methods = chosen_methods(graph, sizes, self.timer, threads) | self.methods
-        return super().session(graph, sizes, weights, threads, flat)
+        return super().sessions(graph, sizes, weights, threads, flat, copies)
 
     def load(self, graph: Graph, weights: Mapping[str, np.ndarray], threads: int) -> Session:
-        self.sessions.append(
-            graph_session(graph, weights, self.device, threads, self.folder / str(len(self.sessions)))
+        self.loaded.append(
+            graph_session(graph, weights, self.device, threads, self.folder / str(len(self.loaded)))
         )
-        return self.sessions[-1]
+        return self.loaded[-1]
+
+
+def profile_net(net: CheckedNet, sizes: Mapping[str, int], training: bool, engine: Engine) -> Profile:
+    """With initial weights, on random arrays of these sizes."""
+    need_memory(weight_bytes(net, net.weights) * (5 if training else 3), f"the weights of {net.name}")
+    weights, arrays = dict(load_weights(net, None)), _random_arrays(net, sizes)
+
+    def subject(builder: Builder) -> Callable[[], object]:
+        if not training:
+            executor = Executor(net, weights, threads=engine.threads, builder=builder)
+            return partial(executor.run, {name: arrays[name] for name in net.inputs})
+        # With a rate of 0, every step does the same work.
+        return partial(
+            Stepper(net, weights, Optimizer(), threads=engine.threads, builder=builder).step, arrays, 0
+        )
+
+    return profile(subject, engine.builder())
+
+
+def _random_arrays(net: CheckedNet, sizes: Mapping[str, int]) -> dict[str, np.ndarray]:
+    random, arrays = np.random.default_rng(0), {}
+    for name, value in (net.inputs | net.targets).items():
+        shape = [dims.fixed(dims.substitute(size, sizes), "a shape") for size in value.shape]
+        # Integers are the largest that they may be, so that no sequence is cut short.
+        highs = [dims.substitute(limit.high, sizes) for limit in net.ranges if limit.name == name]
+        whole = np.full(shape, min(highs, default=1), value.dtype)  # type: ignore[type-var]
+        arrays[name] = random.random(shape, np.float32) if value.dtype == "float32" else whole
+    return arrays
 
 
 def profile(subject: Subject, builder: Builder) -> Profile:
@@ -72,7 +110,7 @@ def profile(subject: Subject, builder: Builder) -> Profile:
         start = time.time_ns()
         for _ in range(_PROFILED_RUNS):
             run()
-        for session in recorder.sessions:
+        for session in recorder.loaded:
             since = (start - session.native.get_profiling_start_time_ns()) / 1000
             events = json.loads(Path(session.native.end_profiling()).read_bytes())
             for block, kind, microseconds in _own_times(

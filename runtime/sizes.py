@@ -25,8 +25,11 @@ class Specialiser:
         }
         # Padded sequences have another length in nearly every batch.
         padded = any(limit.role == "length" or limit.ignore is not None for limit in net.ranges)
-        self._worthwhile = set(blocked_sizes(net) if padded else net.symbols) - {net.batch}
-        self._known: dict[Sizes, Sizes] = {}
+        self._images = {
+            name for name in blocked_sizes(net) if (net.inputs | net.targets)[self._places[name][0]].rank == 4
+        }
+        self.varying = padded and bool({*net.symbols} - self._images - {net.batch})
+        self._checked: set[Sizes] = set()
         self._chosen: set[Sizes] = set()
 
     def sizes(self, arrays: Mapping[str, np.ndarray]) -> dict[str, int]:
@@ -39,12 +42,17 @@ class Specialiser:
         }
 
     def fixed(self, sizes: Mapping[str, int]) -> Sizes:
-        """The sizes, other than the batch, to specialise on. Raises SpecError where the net does not fit them."""
+        """The sizes to specialise on, the batch aside. Raises SpecError where the net does not fit them."""
         key = tuple(item for item in sizes.items() if item[0] != self._net.batch)
-        if key not in self._known:
+        if key not in self._checked:
             self._net.with_sizes(dict(key))
-            chosen = tuple(item for item in key if item[0] in self._worthwhile)
-            if len(self._chosen) < _MOST:
-                self._chosen.add(chosen)
-            self._known[key] = chosen if chosen in self._chosen else ()
-        return self._known[key]
+            self._checked.add(key)
+        chosen = tuple(item for item in key if not self.varying or item[0] in self._images)
+        if len(self._chosen) < _MOST:
+            self._chosen.add(chosen)
+        return chosen if chosen in self._chosen else ()
+
+
+def nearby(batch: int) -> int:
+    """The size to tune a symbolic batch for. Sizes near each other get the same one, and share a session."""
+    return 1 << batch.bit_length() // 2 * 2

@@ -7,7 +7,7 @@ share of the examples, into a flat buffer; the reduction is their plain sum.
 import math
 from collections.abc import Collection, Mapping
 from functools import partial
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -18,14 +18,14 @@ from netc.compiler.cpu.private import in_private_layouts, private_layouts
 from netc.compiler.optimizers import Optimizer, state_name
 from netc.compiler.rewrite import fix_sizes
 from netc.runtime.builder import Builder
-from netc.runtime.flat import FlatLayout
+from netc.runtime.flat import LINE, FlatLayout
 from netc.runtime.providers import CPU
 from netc.runtime.session import Buffer, Call, Session
-from netc.runtime.sizes import Sizes, Specialiser
+from netc.runtime.sizes import Sizes, Specialiser, nearby
 from netc.runtime.updater import Updater
 from netc.runtime.workers import Workers, core_count, even_parts
 from netc.spec.errors import NetcError
-from netc.spec.graph import Graph
+from netc.spec.graph import Graph, Value
 from netc.spec.net import CheckedNet
 from netc.spec.primitives.normalization import BatchStatisticsNorm
 from netc.spec.primitives.scan import all_nodes
@@ -40,6 +40,14 @@ class Group(Protocol):
 
     def sum(self, array: np.ndarray) -> None:
         """Replaces the array by its sum over all of them."""
+
+
+class _Shard(NamedTuple):
+    call: Call
+    # The names of its inputs, and the examples that it takes.
+    names: Collection[str]
+    start: int
+    stop: int
 
 
 class Stepper:
@@ -64,7 +72,8 @@ class Stepper:
         self._workers = Workers(threads or core_count())
         self._specialiser = Specialiser(net)
 
-        graph, self._counts = training.forward(net, frozen), {}
+        graph = training.forward(net, frozen)
+        self._counts: dict[str, Value] = {}
         sharded = sharding.loss_splits(net)
         if group is not None and not sharded:
             help = "only sums and means over the batch may join its examples"
@@ -92,12 +101,17 @@ class Stepper:
 
         self._updater = Updater(optimizer, self._trained.size, builder, self._workers)
         self._updater.start(self._trained.pack(weights, self._updater.size))
-        # A step reads the first and writes the second; then they trade places.
+        # A step reads the first and writes the second. They keep their places, as a CUDA graph needs.
         self._statistics = [Buffer(self._running.pack(weights), device) for _ in range(2)]
-        self._losses = Buffer(np.zeros(16 * self._workers.threads, np.float32), CPU)
-        self._sessions: dict[tuple[Sizes, int], Session] = {}
-        self._calls: dict[tuple[Session, int, Buffer], Call] = {}
-        self._shard_counts: dict[Sizes, int] = {}
+        self._losses = Buffer(np.zeros(LINE * self._workers.threads, np.float32), CPU)
+        self._sessions: dict[tuple[Sizes, int, int], list[Session]] = {}
+        self._calls: dict[tuple[Session, int], Call] = {}
+        self._plans: dict[Sizes, list[_Shard]] = {}
+
+    def expect_varying_sizes(self) -> None:
+        """Keeps sizes symbolic, so that a step's rounding cannot depend on which of them came first."""
+        self._specialiser.varying = True
+        self._plans.clear()
 
     def step(self, arrays: Arrays, lr: float, first_example: int = 0, batch: int | None = None) -> float:
         """One update; the loss from before it. If that is not finite, nothing changes.
@@ -105,36 +119,31 @@ class Stepper:
         In a group, `arrays` are this process's examples, which may be none, of a batch of `batch`.
         """
         sizes = self._specialiser.sizes(arrays)
-        examples = sizes.get(self._net.batch or "", 1)
+        shards = self._plan(sizes)
         shared = {"seed": np.array((self._seed * 1_000_003 + self.steps) % 2**62, np.int64)}
         shared |= self._whole_counts(arrays, sizes)
-        parts = even_parts(examples, self._shard_count(sizes)) if examples else []
-        jobs = []
-        for index, (start, stop) in enumerate(parts):
-            feeds = (
-                {name: array[start:stop] for name, array in arrays.items()}
-                if len(parts) > 1
-                else dict(arrays)
-            )
-            feeds[sharding.SHARE] = np.array((stop - start) / (batch or examples), np.float32)
+
+        def run(shard: _Shard) -> None:
+            call, names, start, stop = shard
+            feeds = shared | {name: x[start:stop] if len(shards) > 1 else x for name, x in arrays.items()}
+            feeds[sharding.SHARE] = np.array((stop - start) / (batch or shards[-1].stop), np.float32)
             feeds[sharding.FIRST_EXAMPLE] = np.array(first_example + start, np.int64)
-            session = self._session(sizes | pipeline.tuning_sizes(self._net, stop - start), len(parts))
-            feeds = {name: array for name, array in (feeds | shared).items() if name in session.inputs}
-            jobs.append(partial(self._call(session, index).run, feeds))
-        if jobs:
-            self._workers.run(jobs)
-        loss = float(self._losses.read()[: 16 * len(parts) : 16].sum())
-        shards = len(parts)
+            call.run({name: array for name, array in feeds.items() if name in names})
+
+        if shards:
+            self._workers.run([partial(run, shard) for shard in shards])
+        count = len(shards)
+        loss = float(self._losses.read()[: LINE * count : LINE].sum())
         if self._group is not None:
-            loss, shards = self._sum_over(self._group, loss, shards), 1
+            loss, count = self._sum_over(self._group, loss, count), 1
         if math.isfinite(loss):
-            self._updater.update(shards, self.steps + 1, lr)
-            self._statistics.reverse()
+            self._updater.update(count, self.steps + 1, lr)
+            self._statistics[0].copy(self._statistics[1])
             self.steps += 1
         return loss
 
     def _whole_counts(self, arrays: Arrays, sizes: dict[str, int]) -> dict[str, np.ndarray]:
-        """What the losses divide by, where that depends on the targets. Every shard needs the whole batch's."""
+        """What the losses divide by over the whole batch, where that depends on the targets."""
         if not self._counts:
             return {}
         graph = fix_sizes(Graph("counts", self._net.inputs | self._net.targets, self._counts), sizes)
@@ -144,30 +153,41 @@ class Stepper:
             self._group.sum(counts)
         return {name: np.array(count) for name, count in zip(self._counts, counts, strict=True)}
 
-    def _shard_count(self, sizes: dict[str, int]) -> int:
-        key = tuple(sizes.items())
-        if self._splits and key not in self._shard_counts:
-            self._shard_counts[key] = training_shards(
-                self._graph, sizes, self._net.batch or "", self._workers.threads
-            )
-        return self._shard_counts.get(key, 1)
+    def _plan(self, sizes: dict[str, int]) -> list[_Shard]:
+        key, batch = tuple(sizes.items()), self._net.batch or ""
+        if key not in self._plans:
+            count = training_shards(self._graph, sizes, batch, self._workers.threads) if self._splits else 1
+            parts = even_parts(sizes.get(batch, 1), count) if sizes.get(batch, 1) else []
+            shards = []
+            for index, (start, stop) in enumerate(parts):
+                session = self._session_copies(sizes, stop - start, count)[index]
+                shards.append(_Shard(self._call(session, index), session.inputs, start, stop))
+            self._plans[key] = shards
+        return self._plans[key]
 
-    def _session(self, sizes: dict[str, int], shards: int) -> Session:
-        threads, others = self._workers.threads // shards, self._specialiser.fixed(sizes)
-        key = (others + tuple(item for item in sizes.items() if item[0] == self._net.batch), threads)
-        if key not in self._sessions and len(self._sessions) >= _MOST_SESSIONS:
-            key = (others, threads)
+    def _session_copies(self, sizes: dict[str, int], examples: int, shards: int) -> list[Session]:
+        """One for each shard: threads that share a session also share its memory, which slows both."""
+        exact = self._specialiser.fixed(sizes)
+        batch = tuple(pipeline.tuning_sizes(self._net, examples).items())
+        known = (exact + batch, examples, shards) in self._sessions
+        if not self._specialiser.varying and (known or len(self._sessions) < _MOST_SESSIONS):
+            exact += batch
+        else:
+            examples = nearby(examples)
+        key = (exact, examples, shards)
         if key not in self._sessions:
-            self._sessions[key] = self._builder.session(
-                fix_sizes(self._graph, dict(key[0])), sizes, self._fixed, threads, flat=True
-            )
+            graph, expected = fix_sizes(self._graph, dict(exact)), pipeline.tuning_sizes(self._net, examples)
+            threads = self._workers.threads // shards
+            self._sessions[key] = [
+                self._builder.session(graph, expected, self._fixed, threads, True) for _ in range(shards)
+            ]
         return self._sessions[key]
 
     def _call(self, session: Session, shard: int) -> Call:
-        key = (session, shard, self._statistics[0])
+        key = (session, shard)
         if key not in self._calls:
             call = self._calls[key] = Call(session)
-            call.bind("loss", self._losses, 16 * shard)
+            call.bind("loss", self._losses, LINE * shard)
             for name, offset in self._trained.offsets.items():
                 call.bind(name, self._updater.weights, offset)
                 call.bind(f"grad.{name}", self._updater.gradients(shard), offset)

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from netc.compiler.cpu.convolutions import Convolution, Method, candidates
+from netc.compiler.cpu.rows import fixed
 from netc.compiler.cpu.trials import trial_graph
 from netc.runtime.profiling import median_time
 from netc.runtime.providers import CPU
@@ -39,7 +40,8 @@ class Stopwatch:
         self._machine = f"{platform.machine()} {processor} {RUNTIME_VERSION}"
 
     def __call__(self, conv: Convolution, method: Method | None, estimate: float) -> float:
-        if method is not None and estimate > _HOPELESS * min(cost for _, cost in candidates(conv)):
+        estimates = dict(candidates(conv))
+        if method is not None and estimates[method] > _HOPELESS * min(estimates.values()):
             return float("inf")
         path = (
             cache_folder()
@@ -57,8 +59,6 @@ class Stopwatch:
 def _measure(conv: Convolution, method: Method | None) -> float:
     graph, kernels, overhead = trial_graph(conv, method)
     random = np.random.default_rng(0)
-    arrays = {
-        name: random.random(value.shape, np.float32) for name, value in (graph.inputs | kernels).items()
-    }  # type: ignore[arg-type]
-    session = graph_session(graph, arrays, CPU, 1)
-    return median_time(lambda: session.run(arrays), _SECONDS) * 1e9 - overhead
+    arrays = {name: random.random(fixed(x.shape), np.float32) for name, x in (graph.inputs | kernels).items()}
+    session = graph_session(graph, arrays, CPU, conv.threads)
+    return median_time(lambda: session.run(arrays), _SECONDS) * 1e9 * conv.threads - overhead

@@ -7,15 +7,15 @@ import numpy as np
 from netc.compiler.flat_update import clipping_graph, update_graph
 from netc.compiler.optimizers import Optimizer
 from netc.runtime.builder import Builder
-from netc.runtime.flat import aligned_zeros
+from netc.runtime.flat import LINE, aligned_zeros
 from netc.runtime.providers import CPU
 from netc.runtime.session import Buffer, Call
 from netc.runtime.workers import Workers
 
 # On a CPU the update goes row by row, so that its ten or so passes over a row stay in the cache.
-_ROW = 8192
-# Fewer rows than this are not worth waking a thread for.
-_ROWS_PER_THREAD = 12
+_ROW = 32_768
+# Fewer values than this are not worth waking a thread for.
+_VALUES_PER_THREAD = 100_000
 
 
 class Updater:
@@ -24,10 +24,10 @@ class Updater:
     def __init__(self, optimizer: Optimizer, values: int, builder: Builder, workers: Workers) -> None:
         self._optimizer, self._builder, self._workers = optimizer, builder, workers
         self._device = device = builder.device
-        rows = -(-values // _ROW)
-        self._parts = max(1, min(workers.threads, rows // _ROWS_PER_THREAD)) if device == CPU else 1
-        self._shape = (-(-rows // self._parts), _ROW)
-        self.size = self._parts * self._shape[0] * _ROW
+        self._parts = max(1, min(workers.threads, values // _VALUES_PER_THREAD)) if device == CPU else 1
+        rows = -(-values // (self._parts * _ROW))
+        self._shape = (rows, -(-values // (self._parts * rows * LINE)) * LINE)
+        self.size = self._parts * rows * self._shape[1]
         self._gradients: dict[int, Buffer] = {}
         self._calls: dict[int, list[Call]] = {}
         self._clipping: dict[int, Call] = {}
@@ -50,14 +50,14 @@ class Updater:
             self._prepare(shards)
         if shards in self._clipping:
             self._clipping[shards].run({})
-        scalars = {"step": np.array(step, np.int64), "lr": np.array(lr, np.float32)}
+        scalars: dict[str, np.ndarray] = {"step": np.array(step, np.int64), "lr": np.array(lr, np.float32)}
         self._workers.run([partial(call.run, scalars) for call in self._calls[shards]])
 
     def _prepare(self, shards: int) -> None:
         optimizer, by_rows = self._optimizer, self._device == CPU
         gradients = {f"gradient{shard}": self.gradients(shard) for shard in range(shards)}
         if optimizer.clip is not None:
-            graph = clipping_graph(optimizer, (self.size // _ROW, _ROW), shards, by_rows)
+            graph = clipping_graph(optimizer, (self._parts * self._shape[0], self._shape[1]), shards, by_rows)
             call = self._clipping[shards] = Call(self._builder.session(graph, {}, {}, 1))
             for name, buffer in (gradients | {"factor": self._factor}).items():
                 call.bind(name, buffer)

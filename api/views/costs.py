@@ -24,7 +24,7 @@ class Costs:
 
     def __init__(self, net: CheckedNet) -> None:
         self.net = net
-        self.assumed = _assumed_sizes(net)
+        self.assumed = assumed_sizes(net)
         self.nodes = inference_nodes(net.outputs.values())
         firsts = {value.shape[0] if value.rank > 1 else 1 for value in net.inputs.values()}
         self._batch = self._number(firsts.pop()) if len(firsts) == 1 else 1
@@ -114,7 +114,7 @@ class Costs:
         return own
 
 
-def _assumed_sizes(net: CheckedNet) -> dict[str, int]:
+def assumed_sizes(net: CheckedNet) -> dict[str, int]:
     """A number for each symbolic size: a batch of 1, and the usual image or a round sequence length."""
     assumed: dict[str, int] = {}
     tensors = [*net.inputs.values(), *net.targets.values()]

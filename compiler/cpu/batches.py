@@ -32,7 +32,7 @@ class _Work(NamedTuple):
 
 def _work(graph: Graph, sizes: Mapping[str, int], batch: str) -> _Work:
     def number(size: dims.Dim) -> int:
-        return dims.fixed(dims.substitute(size, {**sizes, batch: 1}), "a cost")
+        return costs.expected_size(size, {**sizes, batch: 1})
 
     def repeats(node: Node) -> int:
         if isinstance(node.op, Scan):
@@ -65,11 +65,15 @@ def inference_chunks(graph: Graph, sizes: Mapping[str, int], batch: str, threads
 
 
 def training_shards(graph: Graph, sizes: Mapping[str, int], batch: str, threads: int) -> int:
-    """Each shard handles every weight and its gradient by itself, so large weights favour threads inside operators."""
+    """Each shard handles every weight by itself, so large weights favour threads inside operators."""
     work, examples = _work(graph, sizes, batch), sizes[batch]
-    shards = min(threads, examples)
-    arithmetic = examples * work.nanoseconds
-    # A small operator runs on one thread, and a large one loses some time to sharing its data.
-    together = arithmetic * 1.3 / threads + work.nodes * 3 * costs.NODE + work.weights * 0.6 / threads
-    apart = arithmetic / shards + work.nodes * costs.NODE + work.weights * 0.7 + _HANDOVER
-    return shards if apart < together else 1
+
+    def time(shards: int) -> float:
+        # Threads inside an operator lose some time to sharing its data, and wait for each other after each.
+        inside = threads // shards
+        arithmetic = (examples * work.nanoseconds / shards + work.weights * 0.6) / inside
+        waiting = work.nodes * costs.NODE * (3 if inside > 1 else 1)
+        reduction = (shards - 1) * (_HANDOVER + work.weights * 0.15 / threads)
+        return arithmetic * (1.3 if inside > 1 else 1) + waiting + reduction
+
+    return min(range(1, max(1, min(threads, examples)) + 1), key=time)

@@ -69,7 +69,8 @@ class Blocks(NamedTuple):
     def backward(
         self, g: Rows, taps: Value | None, x: Rows | None, window: Window, sizes: Sequence[int]
     ) -> tuple[Rows | None, Value | None]:
-        return taps and self._for_input(g, taps, window, sizes), x and self._for_taps(g, x, window)
+        for_input = self._for_input(g, taps, window, sizes) if taps else None
+        return for_input, self._for_taps(g, x, window) if x else None
 
     def _for_input(self, g: Rows, taps: Value, window: Window, sizes: Sequence[int]) -> Rows | None:
         if set(window.stride) != {1}:

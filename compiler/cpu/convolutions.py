@@ -53,7 +53,7 @@ class Method(Protocol):
     def backward(
         self, g: Rows, taps: Value | None, x: Rows | None, window: Window, sizes: Sequence[int]
     ) -> tuple[Rows | None, Value | None]:
-        """The gradient of the input, of these `sizes`, if `taps` is given; and that of the taps, if `x` is."""
+        """The gradient of the input, of these `sizes`, if `taps` is given; and the taps', if `x` is."""
 
 
 def tap_order(rank: int) -> tuple[int, ...]:
@@ -124,16 +124,19 @@ def _winograds(conv: Convolution) -> Iterator[Winograd]:
         strip = _strip(conv, points * (conv.channels + conv.filters))
         # Every lane reads all the filters, so they must be small.
         small = points * conv.channels * conv.filters * (1 + 3 * conv.for_kernels) <= _STRIP_FLOATS // 2
-        yield Winograd(tile, strip, False, conv.threads if small else 1)
+        yield Winograd(tile, strip, "right", conv.threads if small else 1)
+        if not small:
+            yield Winograd(tile, strip, "left", 1)
         if conv.stored and not conv.for_kernels:
-            yield Winograd(tile, strip, True, 1)
+            yield Winograd(tile, strip, "packed", 1)
 
 
 def choose(conv: Convolution, timer: Timer | None) -> tuple[Method, float]:
     """The best method in the row layout, and how much faster it is than ONNX Runtime's own operators."""
     timed = timer or (lambda conv, method, estimate: estimate)
     options = [
-        (timed(conv, method, estimate * costs.sharing(conv)), method) for method, estimate in candidates(conv)
+        (timed(conv, method, costs.shared(estimate, conv.threads)), method)
+        for method, estimate in candidates(conv)
     ]
     cost, method = min(options, key=lambda option: option[0])
     return method, timed(conv, None, costs.native(conv)) - cost

@@ -7,11 +7,12 @@ more against memory traffic, so a choice that saves multiplications here saves m
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from netc.compiler.cpu.rows import fixed
 from netc.compiler.cpu.strips import Strips
+from netc.spec import dims
 
 if TYPE_CHECKING:
     from netc.compiler.cpu.blocks import Blocks
@@ -26,6 +27,13 @@ NODE = 700.0
 CACHED = 1_000_000
 # Products work on this many columns at a time.
 _LANES = 16
+# Assumed for a symbolic size about which nothing is known.
+_TYPICAL_SIZE = 16
+
+
+def expected_size(size: dims.Dim, sizes: Mapping[str, int]) -> int:
+    values = {name: sizes.get(name, _TYPICAL_SIZE) for name in dims.names(size)}
+    return max(1, dims.fixed(dims.substitute(size, values), "a cost"))
 
 
 def sweep(floats: float) -> float:
@@ -98,7 +106,7 @@ def conversions(conv: Convolution) -> float:
 
 def _cold(floats: float, packed: bool) -> float:
     """Weights come from memory, since a whole pass lies between two uses of them."""
-    return floats * (0.12 if packed else 0.25)
+    return floats * (0.2 if packed else 0.28)
 
 
 def native(conv: Convolution) -> float:
@@ -117,8 +125,8 @@ def native(conv: Convolution) -> float:
         depth = channels + 4 / taps if channels < _LANES else _lanes(channels)
         slowdown = {1: 1.55, 2: 1.15}.get(math.ceil(filters / _LANES), 0.96)
         forward = outputs * taps * depth * _lanes(conv.filters) * MULTIPLY_ADD * slowdown
-        forward += _cold(taps * channels * conv.filters, True) / 2 - outputs * conv.filters * 0.17
-    backward = arithmetic + reread + unfolded * 0.9
+        forward += taps * channels * conv.filters * 0.04 - outputs * conv.filters * 0.17
+    backward = arithmetic + 4 * reread + unfolded * 0.9 + conversion(taps * channels * conv.filters)
     return (
         NODE
         + conv.forward * forward
@@ -168,9 +176,9 @@ def phasing(inner: Convolution) -> float:
     return (1 + inner.for_input) * (gather(rows, inner.batch) + 2 * conversion(rows * inner.batch))
 
 
-def sharing(conv: Convolution) -> float:
-    """Many short operators keep several threads less busy than one long convolution does."""
-    return 1 if conv.threads == 1 else 1.2
+def shared(nanoseconds: float, threads: int) -> float:
+    """A method's many short operators keep several threads less busy than one convolution does."""
+    return nanoseconds if threads == 1 else nanoseconds * (1.1 + 0.4 / (1 + nanoseconds / 3e6))
 
 
 def depthwise(conv: Convolution) -> float:
@@ -198,12 +206,18 @@ def winograd(conv: Convolution, method: Winograd) -> float:
         rows = strips.length * conv.batch
         cost = 6 * NODE + gather(points * strips.length, conv.batch * before)
         cost += transform([(n, n) for _, _, n in axes], rows * before)
+        packed, left = method.filters == "packed", method.filters == "left"
+        reading = _cold(points * weights, packed)
         if for_result:
-            cost += points * product(rows, before, after, method.packed)
-            cost += transform([(m, n) for m, _, n in axes], rows * after)
-            cost += method.packed * (
+            cost += points * (product(after, before, rows) if left else product(rows, before, after, packed))
+            cost += transform([(m, n) for m, _, n in axes], rows * after) + left * conversion(
+                cells * rows * after
+            )
+            cost += packed * (
                 points * 2 * NODE + sweep(points * rows * before) + sweep(points * rows * after)
             )
+            # Trained filters lie the right way round for the left side only in the backward pass.
+            reading *= 0.2 if left and (conv.stored or sizes is conv.sizes) else 1
         if for_kernels:
             cost += gather(cells * strips.length, conv.batch * after) + transform(
                 [(n, m) for m, _, n in axes], rows * after
@@ -211,8 +225,10 @@ def winograd(conv: Convolution, method: Winograd) -> float:
             cost += points * (product(after, rows, before) + rows * after * 0.15)
             cost += (strips.count > 1) * sweep(points * weights)
         rereads = strips.count if points * weights > CACHED else 1
-        return strips.count * cost + _cold(points * weights, method.packed) * (
-            for_result * rereads + for_kernels
+        return (
+            strips.count * cost
+            + for_result * rereads * reading
+            + for_kernels * _cold(points * weights, False)
         )
 
     total = 0.0 if conv.stored else (1 + conv.for_kernels) * transform([(n, k) for _, k, n in axes], weights)

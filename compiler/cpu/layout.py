@@ -24,7 +24,7 @@ def to_rows(graph: Graph, plan: Plan) -> Graph:
 
 
 class _Layout:
-    """Every node still gives its results in the documented layout. Conversions that nothing reads drop out."""
+    """Nodes still give results in the documented layout. Conversions that nothing reads drop out."""
 
     def __init__(self, graph: Graph, plan: Plan) -> None:
         self.plan = plan

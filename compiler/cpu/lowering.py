@@ -2,25 +2,31 @@
 
 from collections.abc import Mapping
 
+from netc.compiler.cpu.columns import to_columns
 from netc.compiler.cpu.convolutions import Timer
 from netc.compiler.cpu.elementwise import faster_elementwise
 from netc.compiler.cpu.layout import to_rows
 from netc.compiler.cpu.plan import Plan
-from netc.compiler.cpu.products import faster_products
-from netc.compiler.cpu.recurrence import faster_recurrence
+from netc.compiler.cpu.recurrence import faster_recurrence, regroup_products
 from netc.compiler.rewrite import expand, merge_duplicates
+from netc.compiler.simplify import simplify
 from netc.spec.graph import Graph
-from netc.spec.primitives.normalization import BatchNormGradient, BatchStatisticsNorm
+from netc.spec.primitives.normalization import BatchNormGradient, BatchStatisticsNorm, LocalResponse
+from netc.spec.primitives.products import Linear, OuterSum
 
 
 def lower_for_cpu(graph: Graph, sizes: Mapping[str, int], timer: Timer | None, threads: int) -> Graph:
-    graph = _prepared(faster_recurrence(graph))
-    plan = Plan(graph, sizes, timer, threads)
-    return faster_products(to_rows(graph, plan), plan.expected)
+    graph = _prepared(faster_recurrence(graph, sizes))
+    graph = to_rows(graph, Plan(graph, sizes, timer, threads))
+    graph = expand(graph, lambda node: isinstance(node.op, Linear | OuterSum) and not node.op.spells(node))
+    return to_columns(regroup_products(simplify(graph), sizes), sizes)
 
 
 def _prepared(graph: Graph) -> Graph:
-    graph = expand(graph, lambda node: isinstance(node.op, BatchStatisticsNorm | BatchNormGradient))
+    """The graph in primitives that have a form in the row layout."""
+    graph = expand(
+        graph, lambda node: isinstance(node.op, BatchStatisticsNorm | BatchNormGradient | LocalResponse)
+    )
     return merge_duplicates(faster_elementwise(graph))
 
 

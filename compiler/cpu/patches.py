@@ -101,7 +101,7 @@ class Patches(NamedTuple):
         return y
 
     def _reader(self, x: Rows, numbers: np.ndarray) -> tuple[Value, Callable[[Value], Value]]:
-        """For rows [strips, taps, outputs]: a table, and a function from its slice to [outputs * N, taps * C]."""
+        """For rows [strips, taps, outputs]: a table, and what reads its slice as [outputs * N, taps * C]."""
         _, taps, outputs = numbers.shape
         shape = (outputs * x.batch, taps * x.channels)
         source, table = x.source(numbers), array(numbers.swapaxes(1, 2)[:, :, None, :])
@@ -114,14 +114,16 @@ class Patches(NamedTuple):
     def backward(
         self, g: Rows, taps: Value | None, x: Rows | None, window: Window, sizes: Sequence[int]
     ) -> tuple[Rows | None, Value | None]:
-        return taps and self._for_input(g, taps, window, sizes), x and self._for_taps(g, x, window)
+        for_input = self._for_input(g, taps, window, sizes) if taps else None
+        return for_input, self._for_taps(g, x, window) if x else None
 
     def _for_input(self, g: Rows, taps: Value, window: Window, sizes: Sequence[int]) -> Rows:
         _, channels, filters = taps.shape
         if is_pointwise(window):
             return g.dense.holding(linear(g.dense.matrix(), reshape(taps, (channels, filters))))
         groups, table = phases(g, window, sizes)
-        parts, rows = [], []
+        parts: list[Rows] = []
+        rows = []
         for chosen, numbers in groups:
             matrix = reshape(
                 transpose(Gather(0)(taps, array(chosen)), [1, 0, 2]), (channels, len(chosen) * filters)
@@ -149,6 +151,6 @@ class Patches(NamedTuple):
             upstream = reshape(Gather(0)(source, rows), (strips.length * g.batch, g.channels))
             return None, matmul(swap_axes(patches(places)), upstream)
 
-        _, product = strips.run(strip, [table, array(cells)], (), (numbers.shape[1] * x.channels, g.channels))
-        assert product is not None
-        return reshape(product, (numbers.shape[1], x.channels, g.channels))
+        _, summed = strips.run(strip, [table, array(cells)], (), (numbers.shape[1] * x.channels, g.channels))
+        assert summed is not None
+        return reshape(summed, (numbers.shape[1], x.channels, g.channels))

@@ -15,9 +15,6 @@ from netc.spec.primitives.movement import Broadcast, Concat, Pad, Slice, Split
 from netc.spec.primitives.pooling import AvgPool, AvgPoolGradient, MaxPool, MaxPoolGradient
 from netc.spec.primitives.reductions import Reduce
 
-# The size that the cost model assumes where it is told none.
-_TYPICAL_SIZE = 16
-
 
 def is_image(value: Value) -> bool:
     return value.rank in (3, 4) and all(isinstance(size, int) for size in value.shape[1:])
@@ -31,7 +28,7 @@ def varies_in_space(value: Value, image: Value) -> bool:
 class Plan:
     def __init__(self, graph: Graph, sizes: Mapping[str, int], timer: Timer | None, threads: int) -> None:
         self._threads = threads
-        self._sizes = defaultdict(lambda: _TYPICAL_SIZE, sizes)
+        self._sizes = sizes
         self._statics = Statics(graph)
         self.nodes = [node for node in graph.nodes() if node.output not in self._statics]
         self.methods: dict[Node, Method] = {}
@@ -42,9 +39,7 @@ class Plan:
         self.in_rows = self._choose_layouts(graph) if self.methods else set()
 
     def expected(self, size: dims.Dim) -> int:
-        value = dims.substitute(size, {name: self._sizes[name] for name in dims.names(size)})
-        assert isinstance(value, int)
-        return max(1, value)
+        return costs.expected_size(size, self._sizes)
 
     def _floats(self, value: Value) -> int:
         return self.expected(dims.product(value.shape))
@@ -121,7 +116,7 @@ class Plan:
         return None
 
     def _choose_layouts(self, graph: Graph) -> set[Node]:
-        """Looks ahead, from the outputs back, at what having each value in rows is worth; then decides in order."""
+        """Finds, from the outputs back, what having each value in rows is worth; then decides in order."""
         outputs = set(graph.outputs.values())
         worth: dict[Value, float] = defaultdict(float)
         needed_as_planes = set(outputs)

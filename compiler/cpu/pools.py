@@ -37,7 +37,7 @@ def average_pool_gradient(g: Rows, window: Window, sizes: Sequence[int]) -> Rows
 
 
 def _summed_at(parts: list[Value], numbers: np.ndarray, cells: np.ndarray, sizes: Sequence[int]) -> Rows:
-    """Adds the rows `numbers` of the parts, counted through all, to the flat positions `cells`; ZERO there is padding.
+    """Adds the rows `numbers` of the joined parts to the flat positions `cells`, unless these are ZERO.
 
     ONNX Runtime's scatter is slow, so each position gathers what comes to it.
     """
@@ -86,7 +86,8 @@ def _max_stages(x: Rows, window: Window) -> list[_MaxStage]:
     """Overlapping windows go axis by axis; with the last axis first, ties fall as in one window."""
     if all(k <= stride for k, stride in zip(window.kernel, window.stride, strict=True)):
         return [_MaxStage(x, window)]
-    stages, rank = [], len(window.kernel)
+    stages: list[_MaxStage] = []
+    rank = len(window.kernel)
     for axis in reversed(range(rank)):
         fields = [
             tuple(field[a] if a == axis else neutral for a in range(rank))

@@ -1,30 +1,80 @@
 """Chooses the form of each recurrence: ONNX's fused operator, a Scan, or unrolled."""
 
-from netc.compiler.rewrite import expand
+from collections.abc import Mapping
+
+from netc.compiler.constants import Statics
+from netc.compiler.cpu.costs import expected_size
+from netc.compiler.rewrite import Results, expand, rewrite, use_counts
 from netc.compiler.scans import prune_scans, unroll_scans
-from netc.spec.graph import Graph, Node
+from netc.spec.graph import Graph, Node, Value
+from netc.spec.primitives.movement import Split, concat, split
+from netc.spec.primitives.products import Linear
 from netc.spec.primitives.recurrent import Recurrent
 from netc.spec.primitives.scan import Scan
 
 # Past this, loading the unrolled graph takes seconds.
-_MOST_UNROLLED_NODES = 2_000
+_MOST_UNROLLED_NODES = 3_000
+_NODES_PER_STEP = 16
+# With this many rows and columns, a product is long enough to be worth a node of its own.
+_ROWS = 16
+_COLUMNS = 64
 
 
-def faster_recurrence(graph: Graph) -> Graph:
-    import os
+def faster_recurrence(graph: Graph, sizes: Mapping[str, int]) -> Graph:
+    def unfused(node: Node) -> bool:
+        if not isinstance(node.op, Recurrent):
+            return False
+        steps, batch, units = node.output.shape
+        short = isinstance(steps, int) and steps * _NODES_PER_STEP <= _MOST_UNROLLED_NODES
+        padded = len(node.inputs) > 5 + node.op.state_count
+        large = expected_size(batch, sizes) >= _ROWS and expected_size(units, sizes) >= _COLUMNS
+        # ONNX Runtime's RNN kernel is several times slower than a product and a tanh per step.
+        return large and (node.op.kind == "RNN" or (short and not padded))
 
-    kinds = os.environ.get("EXP", "RNN")
-    graph = expand(graph, lambda node: isinstance(node.op, Recurrent) and node.op.kind in kinds)
+    return unroll_scans(prune_scans(expand(graph, unfused)), _is_short)
 
-    def is_short(node: Node) -> bool:
-        assert isinstance(node.op, Scan)
-        steps = node.op.length(node)
-        nested = any(isinstance(inner.op, Scan) for inner in node.op.body)
+
+def _is_short(node: Node) -> bool:
+    op = node.op
+    assert isinstance(op, Scan)
+    steps = op.length(node)
+    if not op.states or not isinstance(steps, int) or any(isinstance(inner.op, Scan) for inner in op.body):
+        return False
+    return steps * len(op.body) <= _MOST_UNROLLED_NODES
+
+
+def regroup_products(graph: Graph, sizes: Mapping[str, int]) -> Graph:
+    """Computes each part of a product with constant weights where it is needed, instead of copying it there.
+
+    An unrolled step becomes one product per gate, over the step's input and state together.
+    """
+    statics, uses = Statics(graph), use_counts(graph)
+
+    def stored(y: Value) -> bool:
+        inputs = y.node.inputs
         return (
-            bool(node.op.states)
-            and not nested
-            and isinstance(steps, int)
-            and steps * len(node.op.body) <= int(os.environ.get("UNR", _MOST_UNROLLED_NODES))
+            isinstance(y.op, Linear)
+            and y.rank == 2
+            and len(inputs) == 3
+            and all(x in statics for x in inputs[1:])
         )
 
-    return unroll_scans(prune_scans(graph), is_short)
+    def rule(node: Node, inputs: list[Value]) -> Results:
+        op = node.op
+        if not isinstance(op, Split | Linear) or uses[node.inputs[-1]] != 1 or not stored(inputs[-1]):
+            return None
+        x, matrix, bias = inputs[-1].node.inputs
+        if isinstance(op, Linear):
+            joins = len(inputs) == 3 and inputs[1] in statics
+            return op(concat([inputs[0], x], 1), concat([inputs[1], matrix], 1), bias) if joins else None
+        rows, columns = (min(expected_size(y.shape[axis], sizes) for y in node.outputs) for axis in (0, 1))
+        if rows < _ROWS or columns < _COLUMNS:
+            return None
+        if op.axis == 0:
+            return [Linear()(part, matrix, bias) for part in split(x, op.sizes, 0)]
+        return [
+            Linear()(x, *part)
+            for part in zip(split(matrix, op.sizes, 0), split(bias, op.sizes, 0), strict=True)
+        ]
+
+    return rewrite(graph, rule)

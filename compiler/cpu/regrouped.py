@@ -86,11 +86,10 @@ class Phased(NamedTuple):
 
     def _input(self, x: Rows, window: Window, outputs: Sequence[int]) -> Rows:
         numbers, sizes = self._cells(window, x.table, outputs)
-        source, places = x.by_channel(numbers.T)
-        picked = reshape(
-            Gather(0)(source, array(places)), (numbers.shape[1], len(numbers) * x.channels, x.batch)
-        )
-        return Rows.in_order(swap_axes(picked), sizes)
+        source, places = x.by_channel(numbers)
+        picked = Gather(0)(source, array(places.swapaxes(1, 2)))
+        rows = swap_axes(reshape(picked, (len(numbers) * x.channels, numbers.shape[1] * x.batch)))
+        return Rows.in_order(reshape(rows, (numbers.shape[1], x.batch, rows.shape[1])), sizes)
 
     @staticmethod
     def _places(window: Window) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Runs a convolution's stages on a strip of tiles at a time, so that what passes between them stays in the cache."""
+"""Runs a convolution on one strip of tiles at a time, so that data stays in the cache between stages."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -17,7 +17,7 @@ class Finish(NamedTuple):
     """What follows a convolution and can run on each strip: the bias, an activation, a pool."""
 
     bias: Value | None = None
-    # Takes the cells of a tile as positions, with the tiles merged into the batch; and the bias, if it is still due.
+    # Takes a tile's cells as positions, with the tiles merged into the batch; and the bias if it is due.
     apply: Callable[[Rows, Value | None], Rows] = lambda rows, bias: rows
     # The side of the pool's windows, which must divide the tile's.
     pool: tuple[int, ...] | None = None

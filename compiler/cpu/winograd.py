@@ -6,7 +6,7 @@ Each tile of inputs and the kernels are transformed to `points` values, multipli
 
 from collections.abc import Sequence
 from functools import cache, reduce
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -62,12 +62,16 @@ class Winograd(NamedTuple):
     tile: tuple[int, ...]
     # About how many tiles make a strip.
     strip: int
-    # One product per point, each with a constant matrix that ONNX Runtime packs once, not at every use.
-    packed: bool
+    # How the filters enter their products. ONNX Runtime copies a right side into a packed form at every use.
+    # "packed" makes one product per point, so that it can pack each constant matrix once. "left" puts them
+    # on the left, which is never copied, and suits large filters with few tiles.
+    filters: Literal["right", "packed", "left"]
     lanes: int
 
     def __str__(self) -> str:
-        return f"winograd {'x'.join(map(str, self.tile))}{' packed' * self.packed}"
+        return f"winograd {'x'.join(map(str, self.tile))}" + f", filters {self.filters}" * (
+            self.filters != "right"
+        )
 
     def strips(self, sizes: Sequence[int]) -> Strips:
         return Strips(sizes, self.tile, self.strip, self.lanes)
@@ -80,8 +84,8 @@ class Winograd(NamedTuple):
         filters, source = _transformed(kernels, taps), x.source(numbers)
 
         def strip(tiles: Value) -> tuple[Rows, None]:
-            products = self._multiply(_transformed(inputs, _gathered(source, tiles, strips)), filters)
-            return finish(strips.cells(_transformed(outputs, products), self.tile)), None
+            cells = self._outputs(_transformed(inputs, _gathered(source, tiles, strips)), filters, outputs)
+            return finish(strips.cells(cells, self.tile)), None
 
         y, _ = strips.run(strip, [array(numbers)], finish.sizes(sizes))
         assert y is not None
@@ -111,9 +115,7 @@ class Winograd(NamedTuple):
 
         def strip(tiles: Value, cells: Value | None = None) -> tuple[Rows | None, Value | None]:
             points = _transformed(inputs, _gathered(sources[0], tiles, strips))
-            for_input = filters and strips.cells(
-                _transformed(outputs, self._multiply(points, filters)), self.tile
-            )
+            for_input = strips.cells(self._outputs(points, filters, outputs), self.tile) if filters else None
             spread = cells and _transformed(
                 [matrix.T for matrix in outputs], _gathered(sources[1], cells, strips)
             )
@@ -127,14 +129,17 @@ class Winograd(NamedTuple):
         lanes = [reshape(lane, lane.shape[1:]) for lane in split(for_taps, [1] * strips.lanes, 0)]
         return for_input, sum(lanes[1:], lanes[0])
 
-    def _multiply(self, points: Value, filters: Value) -> Value:
-        if not self.packed:
-            return matmul(points, filters)
+    def _outputs(self, points: Value, filters: Value, outputs: Sequence[np.ndarray]) -> Value:
+        if self.filters == "left":
+            return swap_axes(_transformed(outputs, matmul(swap_axes(filters), swap_axes(points))))
+        if self.filters == "right":
+            return _transformed(outputs, matmul(points, filters))
         _, count, rows, channels = points.shape
         assert isinstance(count, int)
         left = split(reshape(points, (count * rows, channels)), [rows] * count, 0)
         right = split(reshape(filters, (count * channels, filters.shape[2])), [channels] * count, 0)
-        return reshape(concat(list(map(matmul, left, right)), 0), (1, count, rows, filters.shape[2]))
+        products = concat(list(map(matmul, left, right)), 0)
+        return _transformed(outputs, reshape(products, (1, count, rows, filters.shape[2])))
 
 
 def _gathered(source: Value, numbers: Value, strips: Strips) -> Value:

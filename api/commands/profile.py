@@ -1,0 +1,47 @@
+"""Shows where a net spends its time, by block and by operator, and how each convolution is computed.
+
+It runs the net as `netc run` or `netc train` would, with initial weights on random data.
+
+examples:
+  netc profile zoo:resnet18 --batch 8
+  netc profile zoo:lenet5 --train --batch 64
+"""
+
+import argparse
+import json
+import sys
+
+from netc.cli import UsageError
+from netc.commands.depth_option import add_depth
+from netc.commands.model_options import add_provider, engine_from
+from netc.commands.numbers import count
+from netc.commands.spec_options import add_spec, load_net
+from netc.terminal import wants_color
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_spec(parser)
+    parser.add_argument("--train", action="store_true", help="time a training step with Adam")
+    parser.add_argument("--batch", metavar="B", type=count, help="default: 1, or 64 with --train")
+    add_depth(parser)
+    add_provider(parser)
+    parser.add_argument("--format", choices=["text", "json"], default="text")
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.train and args.precision == "fp16":
+        raise UsageError("--precision fp16 is for inference")
+    engine, net = engine_from(args), load_net(args.spec, args)
+
+    from netc.runtime.profiling import profile_net
+    from netc.views.costs import assumed_sizes
+    from netc.views.timings import Timings
+
+    sizes = assumed_sizes(net) | ({net.batch: args.batch or (64 if args.train else 1)} if net.batch else {})
+    timings = Timings(profile_net(net, sizes, args.train, engine), sizes, args.train, args.depth)
+    print(
+        json.dumps(timings.as_dict(), indent=2)
+        if args.format == "json"
+        else timings.text(wants_color(sys.stdout))
+    )
+    return 0
