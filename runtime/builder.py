@@ -57,9 +57,14 @@ class Builder:
         return self._in_precision(pipeline.inference_graph(net, self.target, batch, self.timer))
 
     def session(
-        self, graph: Graph, sizes: Mapping[str, int], weights: Mapping[str, np.ndarray], threads: int
+        self,
+        graph: Graph,
+        sizes: Mapping[str, int],
+        weights: Mapping[str, np.ndarray],
+        threads: int,
+        flat: bool = False,
     ) -> Session:
-        return self.sessions(graph, sizes, weights, threads)[0]
+        return self.sessions(graph, sizes, weights, threads, flat)[0]
 
     def sessions(
         self,
