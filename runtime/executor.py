@@ -94,9 +94,7 @@ class Executor:
                     sum(math.prod(self._net.weight(name).shape) for name in self._net.weights) < _FEW_WEIGHTS
                 )
                 copies = threads if chunks > 1 and small else 1
-                self._sessions[key] = [
-                    self._builder.session(graph, expected, self._weights, key[2]) for _ in range(copies)
-                ]
+                self._sessions[key] = self._builder.sessions(graph, expected, self._weights, key[2], copies=copies)
             self._plans[fixed, batch] = self._sessions[key], chunks
         return self._plans[fixed, batch]
 

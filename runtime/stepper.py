@@ -178,9 +178,7 @@ class Stepper:
         if key not in self._sessions:
             graph, expected = fix_sizes(self._graph, dict(exact)), pipeline.tuning_sizes(self._net, examples)
             threads = self._workers.threads // shards
-            self._sessions[key] = [
-                self._builder.session(graph, expected, self._fixed, threads, True) for _ in range(shards)
-            ]
+            self._sessions[key] = self._builder.sessions(graph, expected, self._fixed, threads, True, shards)
         return self._sessions[key]
 
     def _call(self, session: Session, shard: int) -> Call:

@@ -90,7 +90,7 @@ class _Columns:
         rows, depth, width = (
             costs.expected_size(size, self.sizes) for size in (*x.shape, node.output.shape[1])
         )
-        packing = depth * width * (0.06 if depth * width <= costs.CACHED else 0.2)
+        packing = depth * width * costs.by_size(depth * width, 0.06, 0.2)
         turning = (rows * depth * (x not in self.turned) + rows * width) * 0.1
         return (
             rows > 1

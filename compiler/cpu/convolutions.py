@@ -40,6 +40,8 @@ class Convolution(NamedTuple):
     forward: bool = False
     for_input: bool = False
     for_kernels: bool = False
+    # The window of a pool that alone reads the result.
+    pool: Window | None = None
 
     @property
     def outputs(self) -> tuple[int, ...]:
@@ -117,7 +119,7 @@ def _winograds(conv: Convolution) -> Iterator[Winograd]:
         return
     tiles = [
         tuple(1 if k == 1 else min(points - k + 1, size) for k, size in zip(kernel, conv.sizes, strict=True))
-        for points in range(max(kernel) + 1, MOST_POINTS + 1)
+        for points in range(max(kernel) + 1, MOST_POINTS + conv.stored)
     ]
     for tile in dict.fromkeys(tiles):
         points = math.prod(m + k - 1 for m, k in zip(tile, kernel, strict=True))
@@ -134,9 +136,17 @@ def _winograds(conv: Convolution) -> Iterator[Winograd]:
 def choose(conv: Convolution, timer: Timer | None) -> tuple[Method, float]:
     """The best method in the row layout, and how much faster it is than ONNX Runtime's own operators."""
     timed = timer or (lambda conv, method, estimate: estimate)
-    options = [
-        (timed(conv, method, costs.shared(estimate, conv.threads)), method)
-        for method, estimate in candidates(conv)
-    ]
+    options = []
+    for method, estimate in candidates(conv):
+        saved = costs.pooling_apart(conv) if conv.pool and absorbs(method, conv.pool) else 0
+        options.append((timed(conv, method, costs.shared(estimate, conv.threads)) - saved, method))
     cost, method = min(options, key=lambda option: option[0])
     return method, timed(conv, None, costs.native(conv)) - cost
+
+
+def absorbs(method: Method, pool: Window) -> bool:
+    """Whether each of the pool's windows lies within one of the method's tiles."""
+    plain = pool.kernel == pool.stride and not any(map(any, pool.pads))
+    return plain and all(
+        side % k == 0 for side, k in zip(getattr(method, "tile", pool.kernel), pool.kernel, strict=True)
+    )

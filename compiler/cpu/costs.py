@@ -23,8 +23,9 @@ if TYPE_CHECKING:
 MULTIPLY_ADD = 0.0078
 # Running one node, whatever it does.
 NODE = 700.0
-# Tensors up to this many floats are still in a cache when the next operator reads them.
-CACHED = 1_000_000
+# Tensors of up to the first number of floats are still in a cache when the next operator reads them,
+# and those of the second are not.
+_CACHED, _UNCACHED = 400_000, 2_400_000
 # Products work on this many columns at a time.
 _LANES = 16
 # Assumed for a symbolic size about which nothing is known.
@@ -36,9 +37,14 @@ def expected_size(size: dims.Dim, sizes: Mapping[str, int]) -> int:
     return max(1, dims.fixed(dims.substitute(size, values), "a cost"))
 
 
+def by_size(floats: float, cached: float, uncached: float) -> float:
+    """A cost that depends on whether a tensor of this size stays in a cache."""
+    return cached + (uncached - cached) * min(1, max(0, (floats - _CACHED) / (_UNCACHED - _CACHED)))
+
+
 def sweep(floats: float) -> float:
     """Reading and writing a tensor once."""
-    return NODE + floats * (0.085 if floats <= CACHED else 0.17)
+    return NODE + floats * by_size(floats, 0.085, 0.17)
 
 
 def gather(rows: float, width: float) -> float:
@@ -52,7 +58,7 @@ def _lanes(columns: float) -> float:
 def product(rows: float, depth: float, columns: float, packed: bool = False) -> float:
     """[rows, depth] by [depth, columns]. The right side is copied into a packed form first, unless it is."""
     narrow = 1.3 if columns <= _LANES else 1
-    traffic = (rows * depth + rows * columns) * (0.025 if rows * max(depth, columns) <= CACHED else 0.08)
+    traffic = (rows * depth + rows * columns) * by_size(rows * max(depth, columns), 0.025, 0.08)
     return (
         rows * depth * _lanes(columns) * MULTIPLY_ADD * narrow
         + traffic
@@ -79,15 +85,13 @@ def separates(shapes: Sequence[tuple[int, ...]]) -> bool:
 
 
 def transform(shapes: Sequence[tuple[int, ...]], columns: float) -> float:
-    far = max(_merged(shapes)[0]) * columns > CACHED
-    return 2 * NODE + columns * _stages(
-        shapes if separates(shapes) else _merged(shapes), 0.15 if far else 0.035
-    )
+    traffic = by_size(max(_merged(shapes)[0]) * columns, 0.035, 0.1)
+    return 2 * NODE + columns * _stages(shapes if separates(shapes) else _merged(shapes), traffic)
 
 
 def conversion(floats: float) -> float:
     """Between the documented layout and rows."""
-    return 2 * NODE + floats * (0.25 if floats <= CACHED else 0.7)
+    return 2 * NODE + floats * by_size(floats, 0.25, 0.7)
 
 
 def _sizes(conv: Convolution) -> tuple[int, int, int]:
@@ -170,6 +174,11 @@ def blocks(conv: Convolution, method: Blocks) -> float:
     return total + conv.for_input * one_way(conv.sizes, conv.filters, conv.channels)
 
 
+def pooling_apart(conv: Convolution) -> float:
+    """What it costs to write the whole result, with its bias and activation, before pooling it."""
+    return 2 * sweep(_sizes(conv)[1] * conv.filters)
+
+
 def phasing(inner: Convolution) -> float:
     """Moving a stride's phases into the channels of this convolution's input."""
     rows = math.prod(inner.sizes) * inner.channels
@@ -217,14 +226,14 @@ def winograd(conv: Convolution, method: Winograd) -> float:
                 points * 2 * NODE + sweep(points * rows * before) + sweep(points * rows * after)
             )
             # Trained filters lie the right way round for the left side only in the backward pass.
-            reading *= 0.2 if left and (conv.stored or sizes is conv.sizes) else 1
+            reading *= 0.35 if left and (conv.stored or sizes is conv.sizes) else 1
         if for_kernels:
             cost += gather(cells * strips.length, conv.batch * after) + transform(
                 [(n, m) for m, _, n in axes], rows * after
             )
             cost += points * (product(after, rows, before) + rows * after * 0.15)
             cost += (strips.count > 1) * sweep(points * weights)
-        rereads = strips.count if points * weights > CACHED else 1
+        rereads = by_size(points * weights, 1, strips.count)
         return (
             strips.count * cost
             + for_result * rereads * reading
@@ -232,6 +241,10 @@ def winograd(conv: Convolution, method: Winograd) -> float:
         )
 
     total = 0.0 if conv.stored else (1 + conv.for_kernels) * transform([(n, k) for _, k, n in axes], weights)
+    # Between stages, transformed tiles pass from one core's cache to another's.
+    total += (
+        (conv.threads > 1) * conv.stored * outputs * points / cells * (conv.channels + conv.filters) * 0.2
+    )
     if conv.forward:
         total += sweep(inputs * conv.channels) + one_way(
             conv.outputs, conv.channels, conv.filters, True, False
@@ -239,4 +252,5 @@ def winograd(conv: Convolution, method: Winograd) -> float:
     if conv.for_input or conv.for_kernels:
         total += sweep(outputs * conv.filters)
         total += one_way(conv.sizes, conv.filters, conv.channels, conv.for_input, conv.for_kernels)
-    return total
+    # The largest tiles are the least exact, so they have to be clearly faster.
+    return total * (1.06 if max(n for _, _, n in axes) > 8 else 1)

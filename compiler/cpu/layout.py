@@ -5,34 +5,33 @@ from collections.abc import Sequence
 import numpy as np
 
 from netc.compiler.cpu import pools
-from netc.compiler.cpu.convolutions import from_taps, to_taps
+from netc.compiler.cpu.convolutions import absorbs, from_taps, to_taps
 from netc.compiler.cpu.plan import Plan, varies_in_space
 from netc.compiler.cpu.rows import ZERO, Rows, Wide, fixed, sum_rows
 from netc.compiler.cpu.strips import Finish
-from netc.compiler.rewrite import Results, rewrite, use_counts
+from netc.compiler.rewrite import Results, rewrite
 from netc.spec import dims
 from netc.spec.graph import Graph, Node, Primitive, Value
 from netc.spec.primitives.convolution import Conv, ConvKernels, ConvTranspose
-from netc.spec.primitives.elementwise import Clip, Elementwise, LeakyRelu, Unary
+from netc.spec.primitives.elementwise import Clip, Elementwise
 from netc.spec.primitives.movement import Broadcast, Concat, Pad, Slice, Split, concat, reshape, split
 from netc.spec.primitives.pooling import AvgPool, AvgPoolGradient, MaxPool, MaxPoolGradient
 from netc.spec.primitives.reductions import Reduce
 
 
 def to_rows(graph: Graph, plan: Plan) -> Graph:
-    return rewrite(graph, _Layout(graph, plan).rule) if plan.in_rows else graph
+    return rewrite(graph, _Layout(plan).rule) if plan.in_rows else graph
 
 
 class _Layout:
     """Nodes still give results in the documented layout. Conversions that nothing reads drop out."""
 
-    def __init__(self, graph: Graph, plan: Plan) -> None:
+    def __init__(self, plan: Plan) -> None:
         self.plan = plan
         # By value of the old graph: what it has become, and that in rows.
         self.new: dict[Value, Value] = {}
         self.rows: dict[Value, Rows] = {}
-        nodes, uses = [node for node in plan.nodes if node in plan.in_rows], use_counts(graph)
-        self.only_reader = {node.inputs[0]: node for node in nodes if uses[node.inputs[0]] == 1}
+        nodes = [node for node in plan.nodes if node in plan.in_rows]
         # Activations and pools that ran as part of their convolution.
         self.absorbed: dict[Node, Rows] = {}
         # The two gradients of one convolution share their work on the upstream gradient.
@@ -140,14 +139,12 @@ class _Layout:
 
     def _finish(self, conv: Node, bias: Value | None = None) -> tuple[list[Node], Finish]:
         """The activation and the pool that alone read a convolution's result, and how to apply them."""
-        activation = self.only_reader.get(conv.output)
-        if activation and not isinstance(activation.op, Unary | Clip | LeakyRelu):
-            activation = None
-        reader = self.only_reader.get((activation or conv).output)
+        activation, reader = (
+            node if node in self.plan.in_rows else None for node in self.plan.followers(conv)
+        )
         pool = reader.op if reader and isinstance(reader.op, MaxPool | AvgPool) else None
-        if pool and not pools.fits_tiles(
-            pool.window, getattr(self.plan.methods[conv], "tile", pool.window.kernel)
-        ):
+        stays_apart = activation is None and reader is not None and reader.inputs[0] is not conv.output
+        if pool and (stays_apart or not absorbs(self.plan.methods[conv], pool.window)):
             pool = None
 
         def activated(y: Rows, bias: Value | None) -> Rows:

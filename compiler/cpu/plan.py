@@ -7,12 +7,13 @@ from collections.abc import Mapping
 from netc.compiler.constants import Statics
 from netc.compiler.cpu import costs
 from netc.compiler.cpu.convolutions import Convolution, Method, Timer, choose
+from netc.compiler.rewrite import use_counts
 from netc.spec import dims
 from netc.spec.graph import Graph, Node, Value
 from netc.spec.primitives.convolution import Conv, ConvKernels, ConvTranspose
-from netc.spec.primitives.elementwise import Elementwise
+from netc.spec.primitives.elementwise import Clip, Elementwise, LeakyRelu, Unary
 from netc.spec.primitives.movement import Broadcast, Concat, Pad, Slice, Split
-from netc.spec.primitives.pooling import AvgPool, AvgPoolGradient, MaxPool, MaxPoolGradient
+from netc.spec.primitives.pooling import AvgPool, AvgPoolGradient, MaxPool, MaxPoolGradient, Pool
 from netc.spec.primitives.reductions import Reduce
 
 
@@ -31,6 +32,10 @@ class Plan:
         self._sizes = sizes
         self._statics = Statics(graph)
         self.nodes = [node for node in graph.nodes() if node.output not in self._statics]
+        uses = use_counts(graph)
+        self._only_reader = {
+            node.inputs[0]: node for node in self.nodes if node.inputs and uses[node.inputs[0]] == 1
+        }
         self.methods: dict[Node, Method] = {}
         # The time that each node that could work in rows would save there, conversions aside.
         self._gains: dict[Node, float] = {}
@@ -40,6 +45,14 @@ class Plan:
 
     def expected(self, size: dims.Dim) -> int:
         return costs.expected_size(size, self._sizes)
+
+    def followers(self, conv: Node) -> tuple[Node | None, Node | None]:
+        """The activation, and then the pool, that alone read a convolution's result."""
+        activation = self._only_reader.get(conv.output)
+        if activation and not isinstance(activation.op, Unary | Clip | LeakyRelu):
+            activation = None
+        reader = self._only_reader.get((activation or conv).output)
+        return activation, reader if reader and isinstance(reader.op, MaxPool | AvgPool) else None
 
     def _floats(self, value: Value) -> int:
         return self.expected(dims.product(value.shape))
@@ -68,6 +81,7 @@ class Plan:
         kernels = node.output if isinstance(op, ConvKernels) else node.inputs[1]
         batch, channels, *sizes = map(self.expected, x.shape)
         filters = self.expected(kernels.shape[0])
+        pool = self.followers(node)[1] if isinstance(op, Conv) else None
         return Convolution(
             op.window,
             op.groups,
@@ -77,6 +91,7 @@ class Plan:
             batch,
             kernels in self._statics,
             self._threads,
+            pool=pool.op.window if pool and isinstance(pool.op, Pool) else None,
         )
 
     def _gain(self, node: Node) -> float | None:

@@ -15,12 +15,6 @@ from netc.spec.primitives.movement import concat, reshape, zeros
 from netc.spec.primitives.windows import Window
 
 
-def fits_tiles(window: Window, tile: Sequence[int]) -> bool:
-    """Whether each window lies within one tile."""
-    plain = window.kernel == window.stride and not any(map(any, window.pads))
-    return plain and all(side % k == 0 for side, k in zip(tile, window.kernel, strict=True))
-
-
 def average_pool(x: Rows, window: Window) -> Rows:
     sizes = fixed(window.output(x.table.shape))
     numbers = patch_rows(x, window, sizes)

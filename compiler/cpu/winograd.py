@@ -21,9 +21,19 @@ from netc.spec.primitives.movement import concat, reshape, split, swap_axes
 from netc.spec.primitives.products import matmul
 from netc.spec.primitives.windows import Window
 
-# With infinity as the last. In this order, each leading part of them keeps rounding errors small.
-_POINTS = (0, 1, -1, 0.5, -2, -0.5, 2)
-MOST_POINTS = len(_POINTS) + 1
+# By the number of points: the finite ones, which also stand negated. Infinity is the last point.
+# Among binary fractions, these amplify rounding errors least.
+_POINTS = {
+    3: (1,),
+    4: (0, 1),
+    5: (0.5, 1.25),
+    6: (0, 0.625, 1.5),
+    7: (0.25, 0.875, 1.75),
+    8: (0, 0.5, 1, 2),
+    9: (0.25, 0.75, 1.125, 2),
+}
+# Nine points have three times the error of eight, so training, with its longer chains, stops at eight.
+MOST_POINTS = 9
 
 
 class Transforms(NamedTuple):
@@ -40,15 +50,15 @@ def _transforms_1d(tile: int, kernel: int) -> Transforms:
         return Transforms(
             np.eye(count), np.eye(count) if tile == 1 else ones, ones.T if tile == 1 else np.eye(count)
         )
-    points = np.array(_POINTS[: count - 1], float)
+    points = np.unique(np.outer([1, -1], _POINTS[count])).astype(float)
 
     def powers(degree: int) -> np.ndarray:
         return np.vstack([np.vander(points, degree, increasing=True), np.eye(degree)[-1:]])
 
-    # Scaled so, the transforms of the data hold only numbers that float32 has exactly.
+    # The kernels' transform takes the divisions, so that those of the data hold only exact numbers.
+    inputs = [np.append(np.poly(points[points != p])[::-1], 0) for p in points] + [np.poly(points)[::-1]]
     scale = np.append([np.prod(p - points[points != p]) for p in points], 1)[:, None]
-    inputs = np.round(np.linalg.inv(powers(count)).T * scale, 8) + 0.0
-    return Transforms(inputs, powers(kernel) / scale, powers(tile).T)
+    return Transforms(np.array(inputs), powers(kernel) / scale, powers(tile).T)
 
 
 @cache

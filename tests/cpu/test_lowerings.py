@@ -59,7 +59,7 @@ def compare(graph, weights, feeds, timer):
         )
 
 
-@pytest.mark.parametrize("choice", range(15))
+@pytest.mark.parametrize("choice", range(16))
 @pytest.mark.parametrize(("shape", "chain"), CASES)
 def test_each_method_gives_the_portable_result(shape, chain, choice, monkeypatch):
     if choice % 3 == 0:
