@@ -243,7 +243,7 @@ def winograd(conv: Convolution, method: Winograd) -> float:
     total = 0.0 if conv.stored else (1 + conv.for_kernels) * transform([(n, k) for _, k, n in axes], weights)
     # Between stages, transformed tiles pass from one core's cache to another's.
     total += (
-        (conv.threads > 1) * conv.stored * outputs * points / cells * (conv.channels + conv.filters) * 0.2
+        (conv.threads > 1) * conv.stored * outputs * points / cells * (conv.channels + conv.filters) * 0.45
     )
     if conv.forward:
         total += sweep(inputs * conv.channels) + one_way(

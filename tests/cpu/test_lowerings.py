@@ -2,11 +2,10 @@
 
 import numpy as np
 import pytest
+from cpu_graphs import compare
 
 from netc.compiler import pipeline, training
 from netc.compiler.cpu.convolutions import candidates
-from netc.runtime.providers import CPU
-from netc.runtime.session import graph_session
 from netc.runtime.weights import load_weights
 from netc.spec.loader import load_text
 
@@ -34,6 +33,10 @@ CASES = [
         "conv(6, 3, pad = 1) -> [identity, global_avgpool -> reshape([N, 6, 1, 1])] -> multiply -> lrn(3, 1)",
     ),
     ("6, 6, 7", "[conv(6, 3, pad = 1), identity, conv(1, 1)] -> add -> dropout -> split(2) -> multiply"),
+    (
+        "3, 22, 19",
+        "conv(4, 7, 2, pad = 3) -> relu -> maxpool(2) -> conv(3, 3, pad = 1) -> leaky_relu(-1) -> maxpool(2)",
+    ),
     ("2, 1, 1", "conv(3, 3, pad = 1) -> tanh -> conv(2, 1, stride = 2, pad = 1)"),
 ]
 
@@ -46,17 +49,6 @@ def forcing(choice):
         return 1e12 if method is None else float(method != methods[choice % len(methods)])
 
     return timer
-
-
-def compare(graph, weights, feeds, timer):
-    expected = graph_session(pipeline.lower(graph, "portable", {}), weights, CPU, 1).run(feeds)
-    found = graph_session(pipeline.lower(graph, "cpu", {"N": 2}, timer), weights, CPU, 1).run(feeds)
-    # The gradient of a bias before a batch norm is zero but for rounding.
-    floor = 1e-6 * max(np.abs(array).max() for array in expected.values())
-    for name, array in expected.items():
-        np.testing.assert_allclose(
-            found[name], array, rtol=0, atol=1e-4 * np.abs(array).max() + floor, err_msg=name
-        )
 
 
 @pytest.mark.parametrize("choice", range(16))
