@@ -9,6 +9,10 @@ from netc.spec.primitives.scan import Scan
 _MOST_UNROLLED_NODES = 8000
 
 
+def gives_gradients(graph: Graph) -> bool:
+    return any(name.startswith("grad.") for name in graph.outputs)
+
+
 def is_replayable(graph: Graph) -> bool:
     """A recording has fixed shapes and no loop."""
     fixed = all(isinstance(size, int) for x in graph.inputs.values() for size in x.shape)

@@ -9,7 +9,7 @@ import numpy as np
 
 from netc.compiler import pipeline
 from netc.compiler.half import in_half_precision
-from netc.compiler.replay import is_replayable, without_loops
+from netc.compiler.replay import gives_gradients, is_replayable, without_loops
 from netc.runtime.providers import device_of
 from netc.spec.errors import NetcError
 from netc.spec.graph import Graph
@@ -93,4 +93,4 @@ class Builder:
 
     def _would_replay(self, graph: Graph) -> bool:
         """Only gradient graphs: recording runs a graph several times, and an update works in place."""
-        return self.device.kind == "cuda" and any(name.startswith("grad.") for name in graph.outputs)
+        return self.device.kind == "cuda" and gives_gradients(graph)

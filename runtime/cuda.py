@@ -34,6 +34,10 @@ def _refusal(cause: str, cure: str) -> NetcError:
     return NetcError(f"cannot use CUDA: {cause}", cure)
 
 
+def missing_libraries(names: list[str]) -> NetcError:
+    return _refusal(f"its libraries are missing ({', '.join(names)})", _INSTALL)
+
+
 def _driver() -> ctypes.CDLL:
     try:
         return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
@@ -86,7 +90,7 @@ def _load_libraries(onnxruntime: Any, index: int) -> None:
         onnxruntime.OrtValue.ortvalue_from_numpy(np.zeros(1, np.float32), "cuda", index)
     except Exception as error:
         if missing := re.findall(r"Failed to load ([\w.]+)", said.getvalue()):
-            raise _refusal(f"its libraries are missing ({', '.join(missing)})", _INSTALL) from error
+            raise missing_libraries(missing) from error
         cure = f"see in nvidia-smi whether it is full or taken; else try {_INSTALL}"
         raise _refusal(f"ONNX Runtime cannot put anything on GPU {index}", cure) from error
 

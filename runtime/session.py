@@ -45,7 +45,13 @@ def _reworded(what: str) -> Iterator[None]:
     except Exception as error:
         # Its exceptions share no base class, and wrap the cause in source paths and C++ signatures.
         cause = re.split(r"Status Message: |was false\. | failed:", str(error).strip())[-1].split("\n")[0]
-        if "allocat" in cause or "bad_alloc" in cause:
+        if "cuDNN is unavailable" in cause:
+            from netc.runtime.cuda import missing_libraries
+
+            raise missing_libraries(["cuDNN"]) from error
+        if failure := re.search(r"CU\w+ failure [^;]*", cause):
+            cause = failure[0].strip()
+        if "out of memory" in cause or "allocat" in cause or "bad_alloc" in cause:
             raise NetcError(f"{what}: there is not enough memory", "use a smaller batch") from error
         raise NetcError(
             f"{what}: {re.sub(r'^.ONNXRuntimeError. : .*? : .*? : ', '', cause)[:300]}"
@@ -68,7 +74,13 @@ class Session:
     """
 
     def __init__(
-        self, path: Path, device: Device, threads: int, profile: Path | None = None, replay: bool = False
+        self,
+        path: Path,
+        device: Device,
+        threads: int,
+        profile: Path | None = None,
+        replay: bool = False,
+        frugal: bool = False,
     ) -> None:
         options = onnxruntime.SessionOptions()
         options.log_severity_level = _FATAL_ONLY
@@ -76,6 +88,10 @@ class Session:
         # Idle workers spin, which slows down whatever runs next. `session.force_spinning_stop` is no cure:
         # it puts them to sleep after every step of a Scan, and halves the speed.
         options.add_session_config_entry("session.intra_op.spin_duration_us", _SPIN_MICROSECONDS)
+        if frugal:
+            # Freeing each tensor after its last use, in the order written, halves a step's peak memory.
+            options.enable_mem_pattern = options.enable_mem_reuse = False
+            options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
         if profile is not None:
             options.enable_profiling, options.profile_file_prefix = True, str(profile)
         self.device, self.bound = device, False
@@ -126,12 +142,15 @@ def graph_session(
     replay: bool = False,
 ) -> Session:
     from netc.compiler.onnx_file import write_model
+    from netc.compiler.replay import gives_gradients
 
     # Through a file, so that the weights are in memory only once, and may pass 2 GiB.
     with tempfile.TemporaryDirectory(prefix="netc-", ignore_cleanup_errors=True) as folder:
         write_model(graph, weights, path := Path(folder, "model.onnx"))
         with _reworded(f"ONNX Runtime cannot load `{graph.name}`"):
-            return Session(path, device, threads, profile, replay)
+            return Session(
+                path, device, threads, profile, replay, device.kind == "cpu" and gives_gradients(graph)
+            )
 
 
 class Buffer:
