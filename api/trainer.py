@@ -9,12 +9,12 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, Literal
 
+from netc.compiler.augmenting import augmented
 from netc.compiler.optimizers import Optimizer
 from netc.net import Net
 from netc.runtime.data.binding import dataset_from
 from netc.runtime.data.sources import Data, read_held_out, read_training
 from netc.runtime.engine import Engine
-from netc.runtime.model import is_onnx
 from netc.runtime.training.learner import Learner
 from netc.runtime.training.loop import DIVERGED_HELP, Diverged, Watcher
 from netc.runtime.training.plan import Plan, check_number, default_lr
@@ -44,6 +44,8 @@ class Trainer:
         only: str | Iterable[str] = (),
         fresh: Iterable[str] = (),
         rename: Renames = (),
+        augment: str | None = None,
+        cache: bool = True,
         provider: str = "cpu",
         threads: int | None = None,
         precision: Literal["fp32", "tf32"] = "fp32",
@@ -61,20 +63,22 @@ class Trainer:
         check_number("ema", ema, above=0, below=1)
         if nesterov and optimizer != "momentum":
             raise NetcError(f'nesterov goes with optimizer="momentum", not {optimizer!r}')
+        checked = net.checked if augment is None else augmented(net.checked, augment)
         self._learner = Learner(
-            net.checked,
-            load_weights(net.checked, weights, seed=seed, fresh=fresh, rename=rename),
+            checked,
+            load_weights(checked, weights, seed=seed, fresh=fresh, rename=rename),
             Optimizer(optimizer, weight_decay, clip, ema, nesterov),
-            frozen_weights(net.checked, *[[p] if isinstance(p, str) else list(p) for p in (freeze, only)]),
+            frozen_weights(checked, *[[p] if isinstance(p, str) else list(p) for p in (freeze, only)]),
             seed,
             Engine(provider, threads, precision, tune),
+            cache=cache,
         )
         self._best: State = {}
 
     @property
     def steps(self) -> int:
         """The updates made so far."""
-        return self._learner.stepper.steps
+        return self._learner.steps
 
     def step(self, arrays: Mapping[str, Any] | None = None, /, **named: Any) -> float:
         """One update on a batch of inputs and targets, as keywords or a dict. Gives the loss before it."""
@@ -126,6 +130,7 @@ class Trainer:
             patience,
         )
         loop = learner.loop(*learner.data_sets(*read_training(data, val), holdout), plan)
+        learner.precompute()
         try:
             with nullcontext(Watcher()) if quiet else watching(loop) as watcher:
                 loop.run(watcher)
@@ -147,14 +152,14 @@ class Trainer:
         if which not in ("last", "best", "raw"):
             raise NetcError(f"there are no {which!r} weights", "choose from last, best, raw")
         if which != "best":
-            return self._learner.stepper.weights(which == "last" and self._learner.optimizer.ema is not None)
+            return self._learner.weights(which == "last" and self._learner.optimizer.ema is not None)
         if not self._best:
             raise NetcError("no weights have been validated", "give `fit` a val or a holdout")
-        return {name: values.copy() for name, values in self._best.items()}
+        return self._learner.with_frozen({name: values.copy() for name, values in self._best.items()})
 
     def save(self, path: str | os.PathLike[str], which: Literal["last", "best", "raw"] = "last") -> None:
         """Writes a model (.onnx) or weights (.safetensors), with the class names and preprocessing."""
-        if is_onnx(os.fspath(path)):
+        if os.fspath(path).lower().endswith(".onnx"):
             self._learner.save_model(Path(path), self.weights(which))
         elif os.fspath(path).lower().endswith(".safetensors"):
             self._learner.save_weights(Path(path), self.weights(which))

@@ -44,7 +44,7 @@ class Metadata:
     preprocessing: Preprocessing | None = None
     # Some weights were drawn at random and never trained.
     untrained: bool = False
-    # The rest describes a graph, and comes from `for_net`.
+    # The next five describe a graph, and come from `for_net`.
     scores: Scores | None = None
     ranges: tuple[Range, ...] = ()
     # Examples do not affect each other, so a batch may be split.
@@ -53,6 +53,8 @@ class Metadata:
     objective: Objective | None = None
     # Each padded sequence with the input that holds its lengths.
     padded: Mapping[str, str] = field(default_factory=dict)
+    # The colour components that training measured, by the path of their `pca_color` layer.
+    colors: Mapping[str, Sequence[Sequence[float]]] = field(default_factory=dict)
 
     def for_net(self, net: CheckedNet) -> Metadata:
         """These facts about weights, fitted to a net and completed with those of its graph."""
@@ -82,6 +84,7 @@ class Metadata:
             "labels": self.labels,
             "preprocessing": self.preprocessing and asdict(self.preprocessing),
             "untrained": self.untrained,
+            "colors": dict(self.colors),
             "scores": self.scores,
             "ranges": [allowed._asdict() for allowed in self.ranges],
             "per_example": self.per_example,
@@ -101,6 +104,10 @@ class Metadata:
                 labels=tuple(map(str, found["labels"] or ())) or None,
                 preprocessing=Preprocessing(**found["preprocessing"]) if found["preprocessing"] else None,
                 untrained=bool(found["untrained"]),
+                colors={
+                    path: [list(map(float, row)) for row in rows]
+                    for path, rows in dict(found["colors"] or {}).items()
+                },
                 scores=found["scores"] if found["scores"] in get_args(Scores) else None,
                 ranges=tuple(_range(**allowed) for allowed in found["ranges"] or ()),
                 per_example=bool(found["per_example"]),

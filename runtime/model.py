@@ -79,11 +79,6 @@ class OpenModel:
         return np.hstack([1 - rows, rows]) if rows.shape[1] == 1 else rows
 
 
-def is_onnx(model: str) -> bool:
-    """Whether a MODEL is an ONNX file and not a SPEC."""
-    return model.lower().endswith(".onnx")
-
-
 def open_net(
     net: CheckedNet,
     weights: Weights,

@@ -13,6 +13,7 @@ from netc.runtime.images import find_images, read_image
 from netc.runtime.model import OpenModel
 from netc.runtime.resources import need_memory
 from netc.runtime.workers import core_count, even_parts
+from netc.spec.dims import show
 from netc.spec.errors import NetcError
 
 # For each input: an array, or the photos that make one.
@@ -78,6 +79,23 @@ def predict_photos(model: OpenModel, inputs: Mapping[str, list[Path]]) -> dict[s
         each = (predict(model, {name: [files[i]] for name, files in inputs.items()}) for i in range(total))
         return _joined(each, total)
     return predict(model, inputs)
+
+
+def predict_all(models: Sequence[OpenModel], inputs: Inputs) -> dict[str, np.ndarray]:
+    """One model's outputs, or the mean of several voters'. Each prepares photos in its own way."""
+    results = []
+    for model in models:
+        # Where there is no doubt, the models need not agree on the name of their input.
+        names = model.signature.types
+        own = dict(zip(names, inputs.values(), strict=True)) if len(names) == len(inputs) == 1 else inputs
+        photos = {name: files for name, files in own.items() if isinstance(files, list)}
+        results.append(predict_photos(model, photos) if len(photos) == len(own) else predict(model, own))
+    if len(results) == 1:
+        return results[0]
+    (name,) = results[0]
+    if len(shapes := sorted({result[name].shape for result in results})) > 1:
+        raise NetcError(f"the models give {show(shapes[0])} and {show(shapes[1])}, so they cannot vote")
+    return {name: np.mean([result[name] for result in results], 0)}
 
 
 def top_classes(model: OpenModel, outputs: Mapping[str, np.ndarray], count: int) -> list[list[Guess]] | None:

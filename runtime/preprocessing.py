@@ -32,9 +32,14 @@ class Preprocessing:
         ):
             raise ValueError(f"not a possible preprocessing: {self}")
 
+    def uncropped(self) -> Preprocessing:
+        """At the same scale, but with the margin that `crop_fraction` cuts off."""
+        height, width = (math.floor(side / self.crop_fraction) for side in self.size)
+        return replace(self, size=(height, width), crop_fraction=1.0)
+
     def resized(self, height: int, width: int) -> tuple[int, int]:
         """The size that a picture gets before it is cropped, rounded as torchvision and timm do."""
-        least_height, least_width = (math.floor(side / self.crop_fraction) for side in self.size)
+        least_height, least_width = self.uncropped().size
         if least_height * width >= least_width * height:
             return least_height, width * least_height // height
         return height * least_width // width, least_width

@@ -151,8 +151,9 @@ def save_weights(
     else:
         shapes = {name: array.shape for name, array in weights.items()}
     # What describes a graph stays out: the weights may be loaded into another.
-    about_weights = (
-        Metadata(metadata.labels, metadata.preprocessing, metadata.untrained) if metadata else Metadata()
+    metadata = metadata or Metadata()
+    about_weights = Metadata(
+        metadata.labels, metadata.preprocessing, metadata.untrained, colors=metadata.colors
     )
     write_weight_file(path, shapes, weights, about_weights.encode())
 

@@ -5,26 +5,38 @@ examples:
   netc compile zoo:resnet50 -o resnet50.onnx --weights hf:timm/resnet50.a1_in1k
   netc compile zoo:vgg16 -o vgg16.onnx --target cpu --batch 8
   netc compile zoo:lenet5 -o step.onnx --step --optimizer adam
+  netc compile a/model.onnx b/model.onnx c/model.onnx --crops 10 -o ensemble.onnx
 """
 
 import argparse
+import tempfile
 from dataclasses import replace
+from pathlib import Path
 
 from netc.cli import UsageError
-from netc.commands.model_options import add_labels, add_tune
+from netc.commands.augment_option import add_augment, with_augment
+from netc.commands.model_options import add_crops, add_labels, add_tune, is_onnx, members_of
 from netc.commands.numbers import count
 from netc.commands.optimizer_options import add_optimizer, optimizer_from
 from netc.commands.output_options import add_output, note, say_written, spare_inputs
-from netc.commands.spec_options import add_spec, load_net
+from netc.commands.spec_options import add_settings, load_net
 from netc.commands.weight_options import add_freezing, add_weights, frozen_from, weights_from
+from netc.spec.dims import show
 from netc.spec.graph import Graph
 from netc.spec.net import CheckedNet
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_spec(parser)
+    parser.add_argument(
+        "specs",
+        metavar="SPEC",
+        nargs="+",
+        help="file.net, file.net:NET or zoo:NET; for an ensemble, .onnx files too",
+    )
+    add_settings(parser)
     add_output(parser, "M.onnx", required=True)
-    add_weights(parser)
+    add_weights(parser, several=True)
+    add_crops(parser)
     add_labels(parser)
     parser.add_argument(
         "--target",
@@ -47,20 +59,64 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=[],
         help="with --grad, also the gradient of this input; can be repeated",
     )
+    add_augment(parser)
     add_freezing(parser)
     add_optimizer(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     _check_options(args)
-    net = load_net(args.spec, args)
+    members = members_of(args.specs, args)
+    if len(members) > 1 or args.crops > 1:
+        _write_ensemble(members, args)
+    elif is_onnx(args.specs[0]):
+        raise UsageError(f"{args.specs[0]} is compiled already; add other models, or --crops")
+    else:
+        _write(*members[0])
+    say_written(args.output)
+    return 0
 
+
+def _write_ensemble(members: list[tuple[str, argparse.Namespace]], args: argparse.Namespace) -> None:
+    from netc.runtime.engine import Engine
+    from netc.runtime.ensemble import write_ensemble
+    from netc.runtime.model import open_onnx
+
+    if args.grad or args.step:
+        raise UsageError("--grad and --step take one net, without --crops")
+    if all(map(is_onnx, args.specs)) and (
+        args.settings or (args.target, args.precision) != ("portable", "fp32")
+    ):
+        raise UsageError("--set, --target and --precision are for a SPEC; .onnx files are joined as they are")
+    with tempfile.TemporaryDirectory(prefix="netc-", ignore_cleanup_errors=True) as folder:
+        models, files = [], []
+        for number, (name, own) in enumerate(members):
+            files.append(Path(name) if is_onnx(name) else Path(folder, f"{number}.onnx"))
+            if not is_onnx(name):
+                own.output, own.batch = files[-1], args.batch * args.crops
+                _write(name, own)
+            model = replace(open_onnx(files[-1], Engine(threads=1)), name=own.weights or name)
+            if args.labels:
+                model.metadata = model.metadata.with_labels(args.labels, model.outputs[model.first_output])
+            models.append(model)
+        written = write_ensemble(models, files, args.crops, args.output)
+    if args.crops > 1 and written.preprocessing:
+        note(f"the file takes images of {show(written.preprocessing.size)}, and cuts the crops itself")
+
+
+def _write(spec: str, args: argparse.Namespace) -> None:
+    net = with_augment(load_net(spec, args), args)
+
+    from netc.compiler.augmenting import color_nodes, with_colors
     from netc.compiler.constants import stored_weights
     from netc.compiler.pipeline import blocked_sizes
     from netc.runtime.export import export
 
-    graph = _graph(net, args)
     training = args.grad or args.step
+    measured = training and args.weights and color_nodes(net)
+    graph = _graph(
+        with_colors(net, weights_from(net, args, (), quiet=True).metadata.colors) if measured else net, args
+    )
     stored = list(stored_weights(graph))
     # A training graph takes its weights as inputs, and holds only the frozen ones.
     weights = weights_from(net, args, stored if training else net.inference_weights, quiet=training)
@@ -80,8 +136,6 @@ def run(args: argparse.Namespace) -> int:
         options = " ".join(f"--set {name}={sides.get(name, '...')}" for name in sizes)
         note(f"faster convolutions need a fixed {' and '.join(sizes)}: add {options}")
     export(net, graph, weights, args.output, metadata)
-    say_written(args.output)
-    return 0
 
 
 def _check_options(args: argparse.Namespace) -> None:
@@ -93,10 +147,12 @@ def _check_options(args: argparse.Namespace) -> None:
         raise UsageError("--precision fp16 is for inference, with --target cuda or portable")
     if (args.freeze or args.only) and not (args.grad or args.step):
         raise UsageError("--freeze and --only need --grad or --step")
+    if args.augment and not (args.grad or args.step):
+        raise UsageError("--augment needs --grad or --step")
     for option in ("optimizer", "nesterov", "weight_decay", "clip", "ema"):
         if getattr(args, option) is not None and getattr(args, option) is not False and not args.step:
             raise UsageError(f"--{option.replace('_', '-')} needs --step")
-    spare_inputs(args.output, ".onnx", args.weights, args.labels)
+    spare_inputs(args.output, ".onnx", *(args.weights or ()), args.labels, *args.specs)
 
 
 def _graph(net: CheckedNet, args: argparse.Namespace) -> Graph:

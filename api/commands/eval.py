@@ -5,13 +5,13 @@ Several models form an ensemble, whose probabilities are averaged.
 examples:
   netc eval run/model.onnx --data mnist/
   netc eval lenet5.net --weights run/weights.safetensors --data test.npz --format json
-  netc eval a/model.onnx b/model.onnx c/model.onnx --data photos/test
+  netc eval a/model.onnx b/model.onnx c/model.onnx --data photos/test --crops 10
 """
 
 import argparse
 import json
 
-from netc.commands.model_options import add_model_options, model_from
+from netc.commands.model_options import add_model_options, models_from
 from netc.commands.numbers import count
 
 
@@ -25,13 +25,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from netc.runtime.data.sources import read_held_out
+    from netc.runtime.ensemble import voters
     from netc.runtime.training.evaluation import evaluate, members_for
     from netc.views.report_text import scores_text
 
     source = read_held_out(args.data)
-    members = members_for(
-        [model_from(name, args, with_loss=len(args.models) == 1) for name in args.models], source
-    )
+    models = models_from(args.models, args, with_loss=True)
+    members = members_for(voters(models, args.crops) if args.crops > 1 else models, source)
     scores, classes = evaluate(members, args.batch), members[0].data.classes
     if args.format == "text":
         print(scores_text(scores, classes))

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+from collections.abc import Sequence
+from itertools import cycle
 from typing import TYPE_CHECKING
 
 from netc.cli import UsageError
@@ -19,9 +21,46 @@ if TYPE_CHECKING:
 def add_model_options(parser: argparse.ArgumentParser) -> None:
     """All but the MODEL argument itself."""
     add_settings(parser)
-    add_weights(parser)
+    add_weights(parser, several=True)
+    add_crops(parser)
     add_labels(parser)
     add_provider(parser)
+
+
+def add_crops(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--crops",
+        type=int,
+        choices=[1, 2, 5, 10],
+        default=1,
+        help="average the centre and corners (5), each mirrored too (10), or the centre both ways (2)",
+    )
+
+
+def is_onnx(model: str) -> bool:
+    """Whether a MODEL is an ONNX file and not a SPEC."""
+    return model.lower().endswith(".onnx")
+
+
+def members_of(names: Sequence[str], args: argparse.Namespace) -> list[tuple[str, argparse.Namespace]]:
+    """Each model with its own options. A lone SPEC gets each of the --weights, and several get one each."""
+    specs = [name for name in names if not is_onnx(name)]
+    weights = args.weights or [None]
+    if not specs and (args.weights or args.fresh or args.rename):
+        raise UsageError(f"{names[0]} holds its own weights; --weights, --fresh and --rename are for a SPEC")
+    if len(specs) > 1 and len(weights) not in (1, len(specs)):
+        raise UsageError(f"there are {len(specs)} SPECs and {len(weights)} --weights; give each its own")
+    turns, members = cycle(weights), []
+    for name in names:
+        own = [None] if name not in specs else weights if len(specs) == 1 else [next(turns)]
+        members += [(name, argparse.Namespace(**vars(args) | {"weights": each})) for each in own]
+    return members
+
+
+def models_from(names: Sequence[str], args: argparse.Namespace, with_loss: bool = False) -> list[OpenModel]:
+    """`with_loss` applies where one model takes whole images."""
+    members = members_of(names, args)
+    return [model_from(*member, with_loss and len(members) == args.crops == 1) for member in members]
 
 
 def add_labels(parser: argparse.ArgumentParser) -> None:
@@ -56,12 +95,10 @@ def engine_from(args: argparse.Namespace) -> Engine:
 
 def model_from(name: str, args: argparse.Namespace, with_loss: bool = False) -> OpenModel:
     """`with_loss` applies to a SPEC that has a loss, and all the weights for it."""
-    from netc.runtime.model import is_onnx, open_net, open_onnx
+    from netc.runtime.model import open_net, open_onnx
 
     engine = engine_from(args)
     if is_onnx(name):
-        if args.weights or args.fresh or args.rename:
-            raise UsageError(f"{name} holds its own weights; --weights, --fresh and --rename are for a SPEC")
         if engine.tune or engine.precision == "fp16":
             option = "--tune" if engine.tune else "--precision fp16"
             raise UsageError(f"{name} is compiled already; give {option} to `netc compile`, or run the SPEC")

@@ -1,8 +1,11 @@
 """Runs a net or an ONNX file on photos or arrays.
 
+Several models form an ensemble, whose probabilities are averaged.
+
 examples:
   netc run zoo:resnet50 --weights hf:timm/resnet50.a1_in1k cat.jpg holiday/
   netc run run/model.onnx new.jpg --top 1 --format json
+  netc run a/model.onnx b/model.onnx c/model.onnx new.jpg --crops 10
   netc run tagger.onnx tokens=tokens.npy lengths=lengths.npy -o tags.npz
 """
 
@@ -11,12 +14,14 @@ from __future__ import annotations
 import argparse
 import json
 import os
+import re
 from collections.abc import Sequence
+from itertools import takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from netc.cli import UsageError
-from netc.commands.model_options import add_model_options, model_from
+from netc.commands.model_options import add_model_options, models_from
 from netc.commands.numbers import count
 from netc.commands.output_options import add_output, note, say_written, spare_inputs
 from netc.spec.dims import show
@@ -29,9 +34,13 @@ if TYPE_CHECKING:
 
     from netc.runtime.predict import Guess
 
+_MODEL = re.compile(r"^zoo:|\.(onnx|net(:\w+)?)$", re.IGNORECASE)
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="an .onnx file, or file.net, file.net:NET or zoo:NET")
+    parser.add_argument(
+        "model", metavar="MODEL", help="an .onnx file, or file.net, file.net:NET or zoo:NET; more may follow"
+    )
     parser.add_argument(
         "inputs", metavar="INPUT", nargs="+", help="an image, a folder of images, .npy, .npz, or NAME=FILE"
     )
@@ -43,17 +52,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from netc.runtime.arrays import write_npz
-    from netc.runtime.predict import predict, predict_photos, top_classes
+    from netc.runtime.ensemble import voters
+    from netc.runtime.predict import predict_all, top_classes
 
-    given = [_split(word) for word in args.inputs]
+    names = [args.model, *takewhile(_is_model, args.inputs)]
+    given = [_split(word) for word in args.inputs[len(names) - 1 :]]
+    if not given:
+        raise UsageError("give an INPUT after the models")
     if args.output:
         spare_inputs(args.output, ".npz", *[path for _, path in given])
-    model = model_from(args.model, args)
+    models = models_from(names, args)
+    unsure = [model.name for model in models if model.metadata.preprocessing is None]
+    if len(models) > 1 or args.crops > 1:
+        models = voters(models, args.crops)
+    model = models[0]
     inputs = _gather(given, list(model.signature.types))
     photos = [files for files in inputs.values() if isinstance(files, list)]
-    outputs = predict_photos(model, inputs) if len(photos) == len(inputs) else predict(model, inputs)
-    if photos and model.metadata.preprocessing is None:
-        note(f"{args.model} does not say how to prepare photos; they went in as 0..1, not normalised")
+    outputs = predict_all(models, inputs)
+    for name in unsure if photos else ():
+        note(f"{name} does not say how to prepare photos; they went in as 0..1, not normalised")
     if args.output:
         write_npz(args.output, outputs)
         say_written(args.output, ", ".join(f"{name} {show(array.shape)}" for name, array in outputs.items()))
@@ -78,6 +95,10 @@ def run(args: argparse.Namespace) -> int:
         for name, array in list(outputs.items())[rows is not None :]:
             print(f"{printable(name)} {show(array.shape)}\n{array}")
     return 0
+
+
+def _is_model(word: str) -> bool:
+    return bool(_MODEL.search(word)) and not os.path.isdir(word)
 
 
 def _split(word: str) -> tuple[str | None, str]:

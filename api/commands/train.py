@@ -5,6 +5,7 @@ examples:
   netc train zoo:lenet5 --data mnist/ -o run --epochs 12 --lr 2e-3 --resume
   netc train zoo:resnet18 --set classes=5 --weights hf:timm/resnet18.a1_in1k --fresh fc --only fc \\
       --data photos/ -o run
+  netc train zoo:lenet5 --data mnist/ -o run --augment 'random_crop(28, pad = 2) -> random_rotate(10)'
 """
 
 from __future__ import annotations
@@ -18,6 +19,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from netc.cli import UsageError
+from netc.commands.augment_option import add_augment, with_augment
 from netc.commands.model_options import add_labels, add_provider, engine_from
 from netc.commands.numbers import count, not_negative, positive
 from netc.commands.optimizer_options import add_optimizer, optimizer_from
@@ -60,9 +62,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=not_negative,
         help="validate on this share of the training data instead",
     )
-    add("--epochs", metavar="N", type=count, default=Plan.epochs, help="default: %(default)s")
+    add(
+        "--epochs",
+        metavar="N",
+        type=count,
+        help="default: 10, and up to 100 for a small head on frozen layers",
+    )
     add("--batch", metavar="N|full", type=_batch, default=Plan.batch, help="default: %(default)s")
     add("--no-shuffle", dest="shuffle", action="store_false", help="take the examples in their order")
+    add("--no-cache", dest="cache", action="store_false", help="keep no results of frozen layers on disk")
+    add_augment(parser)
     add_optimizer(parser)
     add = parser.add_argument_group("learning rate").add_argument
     add("--lr", metavar="X", type=not_negative, help="default: 1e-3, and 1e-2 for rmsprop")
@@ -93,7 +102,7 @@ def _run(args: argparse.Namespace, ranks: Ranks) -> int:
     engine = ranks.divide(engine_from(args))
     optimizer = optimizer_from(args)
     plan = _plan(args, optimizer.kind)
-    net = load_net(args.spec, args)
+    net = with_augment(load_net(args.spec, args), args)
 
     from netc.runtime.data.sources import read_training
     from netc.runtime.training.folder import RunFolder
@@ -108,19 +117,25 @@ def _run(args: argparse.Namespace, ranks: Ranks) -> int:
         from netc.runtime.training.learner import Learner
 
         weights = weights_from(net, args, quiet=True)
-        learner = Learner(net, weights, optimizer, frozen_from(net, args), args.seed, engine, ranks)
+        learner = Learner(
+            net, weights, optimizer, frozen_from(net, args), args.seed, engine, ranks, args.cache
+        )
         if args.labels:
             learner.metadata = learner.metadata.with_labels(
                 args.labels, next(iter(net.outputs.values())).shape
             )
         data, val = learner.data_sets(*reading.result(), args.holdout)
+    if args.epochs is None:
+        plan = replace(plan, epochs=learner.usual_epochs(data, plan))
     loop = learner.loop(data, val, plan)
     with ExitStack() as stack:
         ranks.first(lambda: stack.enter_context(folder.locked()))
         learner.attach(loop, val, folder, args.resume, args.overwrite)
         if ranks.rank:
+            learner.precompute()
             return _follow(loop)
         _introduce(learner, loop, val)
+        learner.precompute(_say)
         return _train(learner, loop, val, folder, args)
 
 
@@ -134,6 +149,7 @@ def _plan(args: argparse.Namespace, optimizer: str) -> Plan:
     if (args.holdout or 0) >= 1:
         raise UsageError("--holdout is a share of the data below 1, such as 0.1")
     options = {field.name: getattr(args, field.name) for field in fields(Plan)}
+    options["epochs"] = args.epochs or Plan.epochs
     options["lr"] = default_lr(optimizer) if args.lr is None else args.lr
     try:
         return Plan(**options)
@@ -199,10 +215,10 @@ def _train(
             _write(_report(learner, loop, args, f"The run failed: {error.message}."), folder)
         raise
 
-    weights = loop.kept_weights()
+    weights = learner.with_frozen(loop.kept_weights())
     learner.save_weights(folder.weights, weights)
     if loop.progress.best_weights:
-        learner.save_weights(folder.last_weights, loop.last_weights())
+        learner.save_weights(folder.last_weights, learner.with_frozen(loop.last_weights()))
     learner.save_model(folder.model, weights)
 
     outcome = f"trained for {counted(loop.progress.epochs, 'epoch')}"
@@ -228,7 +244,8 @@ def _report(learner: Learner, loop: Loop, args: argparse.Namespace, outcome: str
 
     options = {"spec": args.spec, "set": [f"{name}={value}" for name, value in args.settings]}
     options |= {
-        name: getattr(args, name) for name in ("data", "val", "holdout", "weights", "fresh", "freeze", "only")
+        name: getattr(args, name)
+        for name in ("data", "val", "holdout", "weights", "fresh", "freeze", "only", "augment")
     }
     options |= {
         "optimizer" if name == "kind" else name: value for name, value in asdict(learner.optimizer).items()

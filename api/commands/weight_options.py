@@ -15,13 +15,15 @@ if TYPE_CHECKING:
     from netc.runtime.weights import Weights
 
 
-def add_weights(parser: argparse.ArgumentParser) -> None:
-    add_checkpoint(parser)
+def add_weights(parser: argparse.ArgumentParser, several: bool = False) -> None:
+    add_checkpoint(parser, several)
     add_seed(parser)
 
 
-def add_checkpoint(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--weights", metavar="W", help="a .safetensors file or hf:OWNER/REPO")
+def add_checkpoint(parser: argparse.ArgumentParser, several: bool = False) -> None:
+    """With `several`, `--weights` gives a list, which `members_of` deals out."""
+    help = "a .safetensors file or hf:OWNER/REPO" + "; repeat it for an ensemble" * several
+    parser.add_argument("--weights", metavar="W", action="append" if several else "store", help=help)
     _add_patterns(parser, "--fresh", "draw these weights anew instead of loading them")
     parser.add_argument(
         "--rename",

@@ -92,9 +92,9 @@ class Dataset:
         ) else None
 
 
-def ahead(work: Callable[[T], U], items: Iterable[T]) -> Generator[U, None, None]:
+def ahead(work: Callable[[T], U], items: Iterable[T], workers: int | None = None) -> Generator[U, None, None]:
     """`work` of each item, in order, made on threads a few items before it is needed."""
-    workers = min(core_count(), 8)
+    workers = workers or min(core_count(), 8)
     pending: deque[Future[U]] = deque()
     pool = ThreadPoolExecutor(workers)
     try:

@@ -12,6 +12,7 @@ from netc.runtime.data.binding import dataset_from
 from netc.runtime.data.dataset import Batch, Dataset
 from netc.runtime.data.needs import Needs
 from netc.runtime.data.sources import Arrays, Source
+from netc.runtime.ensemble import common_labels
 from netc.runtime.metadata import class_count
 from netc.runtime.model import OpenModel
 from netc.runtime.ranks import ALONE, Ranks
@@ -45,13 +46,8 @@ class Member:
 
 def members_for(models: Sequence[OpenModel], source: Source) -> list[Member]:
     """Checks the data against each model, and the models against each other."""
-    named = [model for model in models if model.metadata.labels]
-    for model in named[1:]:
-        if model.metadata.labels != named[0].metadata.labels:
-            raise NetcError(
-                f"{named[0].name} and {model.name} have different class names, so they cannot vote"
-            )
-    everyone = [_needs(model, source, named[0].metadata.labels if named else None) for model in models]
+    labels = common_labels(models)
+    everyone = [_needs(model, source, labels) for model in models]
     if len(models) > 1:
         _check_ensemble(models, everyone)
     members: list[Member] = []
