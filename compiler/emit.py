@@ -13,6 +13,7 @@ from netc.spec.dims import Atom, Dim, Symbolic
 from netc.spec.graph import DType, Graph, Node, Value, trace
 from netc.spec.pauses import without_collection
 from netc.spec.primitives.leaves import Weight
+from netc.spec.primitives.movement import Reshape
 
 ELEMENT_TYPES: dict[str, int] = {
     "float32": TensorProto.FLOAT,
@@ -29,7 +30,10 @@ def emit(graph: Graph) -> tuple[GraphProto, dict[str, Value]]:
     emitter = _Emitter(graph)
     outputs = emitter.write(graph.outputs)
     inputs = [_declaration(name, value) for name, value in graph.inputs.items()]
-    return helper.make_graph(emitter.nodes, graph.name, inputs, outputs, emitter.literals), emitter.stored
+    proto = helper.make_graph(
+        emitter.nodes, graph.name, inputs, outputs, emitter.literals, value_info=emitter.shapes
+    )
+    return proto, emitter.stored
 
 
 def _declaration(name: str, value: Value) -> ValueInfoProto:
@@ -42,6 +46,7 @@ class _Emitter:
 
     def __init__(self, graph: Graph) -> None:
         self.nodes: list[NodeProto] = []
+        self.shapes: list[ValueInfoProto] = []
         self.literals: list[TensorProto] = []
         self.stored: dict[str, Value] = {}
         self._top = self.nodes
@@ -72,6 +77,9 @@ class _Emitter:
         for value, name in zip(node.outputs, [spelled] if isinstance(spelled, str) else spelled, strict=True):
             if value in wanted and name in last:
                 last[list(last).index(name)] = name = wanted[value]
+            elif isinstance(node.op, Reshape) and not all(isinstance(size, int) for size in value.shape):
+                # Else ONNX Runtime loses the sizes' names here, and fuses less from here on.
+                self.shapes.append(_declaration(name, value))
             self._names[value] = name
 
     def _fresh(self, kind: str) -> str:
@@ -98,14 +106,15 @@ class _Emitter:
         return ELEMENT_TYPES[dtype]
 
     def body(self, inputs: Sequence[Value], outputs: Sequence[Value]) -> GraphProto:
-        outer, path, self.nodes = self.nodes, self._path, []
+        outer = self.nodes, self.shapes, self._path
+        self.nodes, self.shapes = [], []
         self._names |= {value: self._fresh("Input") for value in inputs}
         results = {self._fresh("Output"): value for value in outputs}
         declared = self.write(results)
-        nodes, self.nodes, self._path = self.nodes, outer, path
-        return helper.make_graph(
-            nodes, self._fresh("Body"), [_declaration(self._names[v], v) for v in inputs], declared
-        )
+        nodes, shapes = self.nodes, self.shapes
+        self.nodes, self.shapes, self._path = outer
+        arguments = [_declaration(self._names[value], value) for value in inputs]
+        return helper.make_graph(nodes, self._fresh("Body"), arguments, declared, value_info=shapes)
 
     def _literal(self, data: Any, dtype: DType) -> str:
         key = (repr(data), dtype)
@@ -141,7 +150,9 @@ class _Emitter:
             return self.sizes([size])
         terms = []
         for atoms, factor in size.terms.items():
-            factors = [self._atom(atom) for atom in atoms] + [self._size(factor)] * (factor != 1 or not atoms)
+            factors = [self._atom(atom) for atom in atoms]
+            if factor != 1 or not atoms:
+                factors.append(self._size(factor))
             terms.append(self._combine("Mul", factors))
         return self._combine("Add", terms)
 

@@ -11,11 +11,11 @@ from netc.spec.primitives.leaves import Weight
 from netc.spec.primitives.movement import Broadcast, Concat, Reshape, Slice, Split, Transpose
 from netc.spec.primitives.pooling import AvgPool, MaxPool, Upsample
 from netc.spec.primitives.products import Linear, MatMul
-from netc.spec.primitives.recurrent import _Fused
+from netc.spec.primitives.recurrent import FusedRecurrent
 
 # No spec can name this type, and no pass but this last one meets it.
 _HALF = cast(DType, "float16")
-_WEIGHTED = (Conv, ConvTranspose, Linear, _Fused)
+_WEIGHTED = (Conv, ConvTranspose, Linear, FusedRecurrent)
 # These make no value much larger than their inputs are.
 _HARMLESS = (Reshape, Transpose, Broadcast, Concat, Split, Slice, MaxPool, AvgPool, Upsample, LeakyRelu)
 _HARMLESS_FUNCTIONS = ("Relu", "Sigmoid", "Tanh", "Abs", "Add", "Sub", "Max", "Min")

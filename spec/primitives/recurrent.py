@@ -79,7 +79,7 @@ class Recurrent(Primitive):
 
         tensors = [reordered(w_in), reordered(w_state), concat([reordered(b_in), reordered(b_state)], 0)]
         tensors = [reshape(t, (1, *t.shape)) for t in [*tensors, *rest[: self.state_count]]]
-        results = Node(_Fused(self), [x, *tensors, *rest[self.state_count :]]).outputs
+        results = Node(FusedRecurrent(self), [x, *tensors, *rest[self.state_count :]]).outputs
         shapes = [shape for _, shape in self.types(x, w_in, w_state, b_in, b_state, *rest)]
         return [reshape(result, shape) for result, shape in zip(results, shapes, strict=True)]
 
@@ -92,7 +92,7 @@ class Recurrent(Primitive):
 
 
 @primitive
-class _Fused(Primitive):
+class FusedRecurrent(Primitive):
     """Takes and gives ONNX's layouts, which have an axis for the direction."""
 
     layer: Recurrent

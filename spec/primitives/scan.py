@@ -70,7 +70,9 @@ class Scan(Primitive):
             for side, values in (("input", self.items), ("output", self.outputs))
             if self.reverse and values
         }
-        body = writer.body([*self.states, *self.items], [*self.new_states, *self.outputs])
+        # OpenVINO overwrites a state that is the item itself, and sees through an Identity.
+        new_states = [binary("Max", new, new) if new in self.items else new for new in self.new_states]
+        body = writer.body([*self.states, *self.items], [*new_states, *self.outputs])
         return writer.ops(
             "Scan",
             [*initial, *sequences],

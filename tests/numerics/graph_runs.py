@@ -88,6 +88,13 @@ def graphs(net, wrt, frozen, choices):
             yield f"cpu, method {choice}", pipeline.lower(graph, "cpu", sizes, partial(timer, choice))
 
 
+def _names_read(graph):
+    for node in graph.node:
+        yield from node.input
+        for attribute in node.attribute:
+            yield from _names_read(attribute.g)
+
+
 def every_model(net, weights, wrt=None, frozen=(), choices=range(99)):
     """The checked model of each of `graphs`, optimised and not, by a name that starts with its target."""
     models, seen = {}, set()
@@ -95,6 +102,11 @@ def every_model(net, weights, wrt=None, frozen=(), choices=range(99)):
         if (model := model_bytes(graph, weights)) not in seen:
             seen.add(model)
             onnx.checker.check_model(model, full_check=True)
+            # A plain session would warn of them.
+            proto = onnx.load_from_string(model).graph
+            assert {tensor.name for tensor in proto.initializer} <= set(_names_read(proto)), (
+                "unused initializers"
+            )
             models |= {f"{name}, plain": Model(model, False), f"{name}, optimised": Model(model)}
     return models
 

@@ -41,6 +41,12 @@ def test_nodes_are_named_after_their_blocks_and_batch_norm_is_folded():
     assert len({node.name for node in nodes}) == len(nodes)
 
 
+def test_the_batch_keeps_its_name_past_a_reshape():
+    net = load_text("net n { input x: [N, 6] output y = x -> reshape([2 * N, 3]) -> relu }")
+    (declared,) = exported(net).graph.value_info
+    assert [d.dim_param or d.dim_value for d in declared.type.tensor_type.shape.dim] == ["2 * N", 3]
+
+
 def test_symbolic_sizes_keep_their_names():
     graph = exported(load_text(NET)).graph
     shapes = [
