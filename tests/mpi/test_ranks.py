@@ -1,6 +1,5 @@
 """Several ranks train as one process does, and a job whose rank fails ends and can be resumed."""
 
-import json
 import sys
 import time
 from contextlib import suppress
@@ -9,36 +8,16 @@ import numpy as np
 import pytest
 from mpi_jobs import at_step, finish, needs_mpi, start
 from safetensors.numpy import load_file
+from training.training_samples import CLASSIFIER, TAGGER, metrics, points
 
 from netc.runtime.training.folder import RunFolder
 from netc.spec.errors import NetcError
 
 pytestmark = needs_mpi
 
-DROPOUT = """
-net points {
-  input x: [N, 5]
-  target label: int64[N]
-  output logits = x -> dense(40) -> tanh -> dropout(0.25) -> dense(3)
-  loss [logits, label] -> cross_entropy
-}
-"""
-
+DROPOUT = CLASSIFIER.replace("dense(7) -> tanh", "dense(40) -> tanh -> dropout(0.25)")
 # Its mask runs over the padded length, and its loss over the tags that are not ignored.
-TAGGER = """
-net tagger {
-  input words: int64[N, T]
-  input lengths: int64[N]
-  target tags: int64[N, T]
-  output logits = [words -> embedding(9, 4), lengths] -> gru(5) -> dropout(0.25) -> dense(3)
-  loss [logits, tags] -> cross_entropy(ignore = -1)
-}
-"""
-
-
-def points(count=42):
-    x = np.random.default_rng(0).normal(size=(count, 5)).astype(np.float32)
-    return {"x": x, "label": x[:, :3].argmax(1)}
+NOISY_TAGGER = TAGGER.replace("dense(3)", "dropout(0.25) -> dense(3)")
 
 
 def sentences():
@@ -79,10 +58,7 @@ def assert_same_run(found, expected):
     assert weights.keys() == right.keys()
     for name in right:
         np.testing.assert_allclose(weights[name], right[name], atol=2e-6, err_msg=name)
-    lines, right = (
-        [json.loads(line) | {"seconds": 0} for line in (run / "metrics.jsonl").read_text().splitlines()]
-        for run in (found, expected)
-    )
+    lines, right = (metrics(run, without=["seconds"]) for run in (found, expected))
     assert lines == [pytest.approx(line, abs=1e-5) for line in right]
 
 
@@ -90,7 +66,7 @@ def test_three_ranks_with_uneven_and_empty_shares(cli, tmp_path):
     # Shares of 4, 3 and 3, and in the last batch of 1, 1 and 0. Validation has two batches for three ranks.
     np.savez(tmp_path / "val.npz", **points(300))
     options = "--batch 10 --epochs 2 --optimizer momentum --lr 0.1 --clip 0.5 --ema 0.5"
-    words = ["--val", tmp_path / "val.npz", *job(tmp_path, DROPOUT, points(), options)]
+    words = ["--val", tmp_path / "val.npz", *job(tmp_path, DROPOUT, points(42), options)]
     alone = cli("train", *words, tmp_path / "one")
     out, err = trained(3, *words, tmp_path / "three")
     assert_same_run(tmp_path / "three", tmp_path / "one")
@@ -99,9 +75,19 @@ def test_three_ranks_with_uneven_and_empty_shares(cli, tmp_path):
 
 
 def test_padded_sequences(cli, tmp_path):
-    words = job(tmp_path, TAGGER, sentences(), "--batch 5 --epochs 2 --optimizer sgd --lr 0.5")
+    words = job(tmp_path, NOISY_TAGGER, sentences(), "--batch 5 --epochs 2 --optimizer sgd --lr 0.5")
     assert cli("train", *words, tmp_path / "one").status == 0
     trained(2, *words, tmp_path / "two")
+    assert_same_run(tmp_path / "two", tmp_path / "one")
+
+
+def test_ranks_whose_threads_split_their_shares(cli, tmp_path):
+    words = job(tmp_path, DROPOUT, points(42), "--batch 13 --epochs 2 --optimizer sgd --lr 0.1 --threads 2")
+    assert cli("train", *words, tmp_path / "one").status == 0
+    # The net is too small for a split to pay.
+    splitting = "import netc.runtime.stepper as s; s.training_shards = lambda _, at, n, t: min(t, at[n])"
+    status, _, err = finish(start(2, *words, tmp_path / "two", before=splitting))
+    assert status == 0, err
     assert_same_run(tmp_path / "two", tmp_path / "one")
 
 
@@ -134,7 +120,7 @@ def test_batch_norm_averages_the_ranks_statistics(tmp_path):
     ids=["killed", "failed", "asked to stop"],
 )
 def test_the_job_ends_and_resumes_with_other_ranks(cli, tmp_path, action, says, resumers):
-    words = job(tmp_path, DROPOUT, points(), "--batch 10 --epochs 3 --optimizer momentum --lr 0.1")
+    words = job(tmp_path, DROPOUT, points(42), "--batch 10 --epochs 3 --optimizer momentum --lr 0.1")
     assert cli("train", *words, tmp_path / "one").status == 0
     status, _, err = finish(start(2, *words, tmp_path / "run", before=at_step(1, 7, action)))
     assert status != 0
@@ -148,7 +134,7 @@ def test_the_job_ends_and_resumes_with_other_ranks(cli, tmp_path, action, says, 
 
 
 def test_an_error_that_every_rank_meets_is_shown_once(cli, tmp_path):
-    words = [*job(tmp_path, DROPOUT, points(), "--epochs 1"), tmp_path / "run"]
+    words = [*job(tmp_path, DROPOUT, points(42), "--epochs 1"), tmp_path / "run"]
     assert cli("train", *words).status == 0
     status, _, err = finish(start(2, *words))
     assert (status, err.count("error:"), err.count("already holds a run")) == (1, 1, 1)
@@ -156,12 +142,12 @@ def test_an_error_that_every_rank_meets_is_shown_once(cli, tmp_path):
 
 def test_a_loss_that_is_not_finite_ends_all_ranks(tmp_path):
     spec = DROPOUT.replace("x -> dense", "x -> log -> dense")
-    status, _, err = finish(start(2, *job(tmp_path, spec, points()), tmp_path / "run"))
+    status, _, err = finish(start(2, *job(tmp_path, spec, points(42)), tmp_path / "run"))
     assert (status, err.count("the loss became NaN at step 1")) == (1, 1)
 
 
 def test_mpiexec_without_mpi4py(tmp_path):
-    words = job(tmp_path, DROPOUT, points())
+    words = job(tmp_path, DROPOUT, points(42))
     status, _, err = finish(start(2, *words, tmp_path / "run", before="sys.modules['mpi4py'] = None"))
     assert status != 0
     assert "mpi4py is not installed" in err
@@ -171,6 +157,6 @@ def test_mpiexec_without_mpi4py(tmp_path):
 @pytest.mark.skipif(sys.platform != "linux", reason="cores are counted by affinity")
 def test_ranks_divide_the_cores(tmp_path):
     before = "os.sched_getaffinity = lambda pid: set(range(7))"
-    words = job(tmp_path, DROPOUT, points(), "--epochs 1")
+    words = job(tmp_path, DROPOUT, points(42), "--epochs 1")
     status, _, err = finish(start(2, *words, tmp_path / "run", before=before))
     assert (status, err.count("with 2 ranks of 3 threads")) == (0, 1)
