@@ -127,6 +127,8 @@ def _winograds(conv: Convolution) -> Iterator[Winograd]:
         # Every lane reads all the filters, so they must be small.
         small = points * conv.channels * conv.filters * (1 + 3 * conv.for_kernels) <= _STRIP_FLOATS // 2
         yield Winograd(tile, strip, "right", conv.threads if small else 1)
+        if (conv.for_input or conv.for_kernels) and conv.channels < conv.filters:
+            yield Winograd(tile, strip, "right", conv.threads if small else 1, adjoint=True)
         if not small:
             yield Winograd(tile, strip, "left", 1)
         if conv.stored and not conv.for_kernels:

@@ -122,9 +122,10 @@ def native(conv: Convolution) -> float:
     arithmetic = unfolded * max(filters, 4) * MULTIPLY_ADD * 1.15 + conv.batch * conv.groups * 300
     reread = conv.batch * taps * channels * conv.filters * 0.05
     forward = arithmetic + reread + unfolded * (0.4 if taps > 1 else 0.1)
-    if conv.stored and channels == 1 == filters:
+    blocked = conv.stored and len(conv.sizes) == 2
+    if blocked and channels == 1 == filters:
         forward = unfolded * 0.03
-    elif conv.stored and (conv.groups == 1 or channels % _LANES == filters % _LANES == 0):
+    elif blocked and (conv.groups == 1 or channels % _LANES == filters % _LANES == 0):
         # The blocked kernels run near the core's peak, and add the bias and apply the activation for free.
         depth = channels + 4 / taps if channels < _LANES else _lanes(channels)
         slowdown = {1: 1.55, 2: 1.15}.get(math.ceil(filters / _LANES), 0.96)
@@ -209,28 +210,34 @@ def winograd(conv: Convolution, method: Winograd) -> float:
     )
 
     def one_way(
-        sizes: tuple[int, ...], before: int, after: int, for_result: bool, for_kernels: bool
+        sizes: tuple[int, ...],
+        before: int,
+        after: int,
+        for_result: bool,
+        for_kernels: bool,
+        adjoint: bool = False,
     ) -> float:
         strips = method.strips(sizes)
         rows = strips.length * conv.batch
-        cost = 6 * NODE + gather(points * strips.length, conv.batch * before)
-        cost += transform([(n, n) for _, _, n in axes], rows * before)
+        # The sides of the tiles that are read, the points, and the sides of the tiles that are written.
+        sides = [(m, n, n) if adjoint else (n, n, m) for m, _, n in axes]
+        read, written = (math.prod(side[end] for side in sides) for end in (0, 2))
+        cost = 6 * NODE + gather(read * strips.length, conv.batch * before)
+        cost += transform([(n, a) for a, n, _ in sides], rows * before)
         packed, left = method.filters == "packed", method.filters == "left"
         reading = _cold(points * weights, packed)
         if for_result:
             cost += points * (product(after, before, rows) if left else product(rows, before, after, packed))
-            cost += transform([(m, n) for m, _, n in axes], rows * after) + left * conversion(
-                cells * rows * after
-            )
+            cost += transform([(b, n) for _, n, b in sides], rows * after)
+            cost += left * conversion(written * rows * after) + adjoint * 4 * sweep(written * rows * after)
             cost += packed * (
                 points * 2 * NODE + sweep(points * rows * before) + sweep(points * rows * after)
             )
             # Trained filters lie the right way round for the left side only in the backward pass.
             reading *= 0.35 if left and (conv.stored or sizes is conv.sizes) else 1
         if for_kernels:
-            cost += gather(cells * strips.length, conv.batch * after) + transform(
-                [(n, m) for m, _, n in axes], rows * after
-            )
+            cost += gather(written * strips.length, conv.batch * after)
+            cost += transform([(n, b) for _, n, b in sides], rows * after)
             cost += points * (product(after, rows, before) + rows * after * 0.15)
             cost += (strips.count > 1) * sweep(points * weights)
         rereads = by_size(points * weights, 1, strips.count)
@@ -250,7 +257,8 @@ def winograd(conv: Convolution, method: Winograd) -> float:
             conv.outputs, conv.channels, conv.filters, True, False
         )
     if conv.for_input or conv.for_kernels:
-        total += sweep(outputs * conv.filters)
-        total += one_way(conv.sizes, conv.filters, conv.channels, conv.for_input, conv.for_kernels)
+        total += sweep(outputs * conv.filters) * (not method.adjoint)
+        tiled = conv.outputs if method.adjoint else conv.sizes
+        total += one_way(tiled, conv.filters, conv.channels, conv.for_input, conv.for_kernels, method.adjoint)
     # The largest tiles are the least exact, so they have to be clearly faster.
     return total * (1.06 if max(n for _, _, n in axes) > 8 else 1)

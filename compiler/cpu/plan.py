@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from netc.compiler.constants import Statics
 from netc.compiler.cpu import costs
 from netc.compiler.cpu.convolutions import Convolution, Method, Timer, choose
+from netc.compiler.cpu.rows import fixed
 from netc.compiler.rewrite import use_counts
 from netc.spec import dims
 from netc.spec.graph import Graph, Node, Value
@@ -16,9 +17,14 @@ from netc.spec.primitives.movement import Broadcast, Concat, Pad, Slice, Split
 from netc.spec.primitives.pooling import AvgPool, AvgPoolGradient, MaxPool, MaxPoolGradient, Pool
 from netc.spec.primitives.reductions import Reduce
 
+# Tables of rows grow with the image, and are part of the graph.
+_MOST_POSITIONS = 2**22
+
 
 def is_image(value: Value) -> bool:
-    return value.rank in (3, 4) and all(isinstance(size, int) for size in value.shape[1:])
+    if value.rank not in (3, 4) or not all(isinstance(size, int) for size in value.shape[1:]):
+        return False
+    return math.prod(fixed(value.shape[2:])) <= _MOST_POSITIONS
 
 
 def varies_in_space(value: Value, image: Value) -> bool:
@@ -124,7 +130,7 @@ class Plan:
                 return costs.sweep(self._floats(y))
             case MaxPool(window) | AvgPool(window) if is_image(x):
                 taps = min(math.prod(window.kernel), sum(window.kernel) * 1.5) * self._floats(y)
-                blocked = x.shape[1] % 16 == 0
+                blocked = x.rank == 4 and x.shape[1] % 16 == 0
                 return taps * ((0.06 if blocked else 0.8) - (0.22 if isinstance(op, MaxPool) else 0.13))
             case MaxPoolGradient(window) | AvgPoolGradient(window) if is_image(x):
                 return math.prod(window.kernel) * self._floats(node.inputs[-1]) * 1.0

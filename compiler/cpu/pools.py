@@ -8,10 +8,9 @@ import numpy as np
 
 from netc.compiler.cpu.elementwise import step_at_zero
 from netc.compiler.cpu.patches import patch_rows
-from netc.compiler.cpu.rows import ZERO, Rows, fixed, sum_rows, window_places
-from netc.spec.graph import Value
+from netc.compiler.cpu.rows import Rows, fixed, sum_rows, summed_at, window_places
 from netc.spec.primitives.elementwise import binary
-from netc.spec.primitives.movement import concat, reshape, zeros
+from netc.spec.primitives.movement import reshape
 from netc.spec.primitives.windows import Window
 
 
@@ -27,29 +26,7 @@ def average_pool(x: Rows, window: Window) -> Rows:
 def average_pool_gradient(g: Rows, window: Window, sizes: Sequence[int]) -> Rows:
     shares = g.holding(g.value * (1 / math.prod(window.kernel)))
     cells = patch_rows(Rows.in_order(g.value, sizes), window, g.table.shape)
-    return _summed_at([shares.value], np.broadcast_to(g.table.reshape(-1), cells.shape), cells, sizes)
-
-
-def _summed_at(parts: list[Value], numbers: np.ndarray, cells: np.ndarray, sizes: Sequence[int]) -> Rows:
-    """Adds the rows `numbers` of the joined parts to the flat positions `cells`, unless these are ZERO.
-
-    ONNX Runtime's scatter is slow, so each position gathers what comes to it.
-    """
-    numbers, cells = numbers[cells != ZERO], cells[cells != ZERO]
-    order = np.argsort(cells, kind="stable")
-    numbers, cells = numbers[order], cells[order]
-    turn = np.arange(len(cells)) - np.searchsorted(cells, cells)
-    tables = np.full((turn.max(initial=0) + 1, math.prod(sizes)), ZERO)
-    tables[turn, cells] = numbers
-    if tables.min() == ZERO:
-        parts = [*parts, zeros((1, *parts[0].shape[1:]))]
-    value = concat(parts, 0)
-    tables %= fixed(value.shape[:1])[0]
-    rows = Rows(value, tables[0].reshape(sizes))
-    if len(tables) == 1:
-        return rows
-    terms = [rows.take(table) for table in tables]
-    return Rows.in_order(sum(terms[1:], terms[0]), sizes)
+    return summed_at([shares.value], np.broadcast_to(g.table.reshape(-1), cells.shape), cells, sizes)
 
 
 class _MaxStage:
@@ -73,7 +50,7 @@ class _MaxStage:
             shares.append(left * step_at_zero(tap - self.result.value, at_zero=1))
             left = left - shares[-1]
         numbers = np.arange(self.cells.size).reshape(self.cells.shape)
-        return _summed_at([*shares, left], numbers, self.cells, self.sizes)
+        return summed_at([*shares, left], numbers, self.cells, self.sizes)
 
 
 def _max_stages(x: Rows, window: Window) -> list[_MaxStage]:

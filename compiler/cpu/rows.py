@@ -154,6 +154,28 @@ def window_places(kernel: int, outputs: int, stride: int, first: int, dilation: 
     return np.arange(kernel)[:, None] * dilation + np.arange(outputs) * stride + first
 
 
+def summed_at(parts: list[Value], numbers: np.ndarray, cells: np.ndarray, sizes: Sequence[int]) -> Rows:
+    """Adds the rows `numbers` of the joined parts to the flat positions `cells`, unless these are ZERO.
+
+    ONNX Runtime's scatter is slow, so each position gathers what comes to it.
+    """
+    numbers, cells = numbers[cells != ZERO], cells[cells != ZERO]
+    order = np.argsort(cells, kind="stable")
+    numbers, cells = numbers[order], cells[order]
+    turn = np.arange(len(cells)) - np.searchsorted(cells, cells)
+    tables = np.full((turn.max(initial=0) + 1, math.prod(sizes)), ZERO)
+    tables[turn, cells] = numbers
+    if tables.min() == ZERO:
+        parts = [*parts, zeros((1, *parts[0].shape[1:]))]
+    value = concat(parts, 0)
+    tables %= fixed(value.shape[:1])[0]
+    rows = Rows(value, tables[0].reshape(sizes))
+    if len(tables) == 1:
+        return rows
+    terms = [rows.take(table) for table in tables]
+    return Rows.in_order(sum(terms[1:], terms[0]), sizes)
+
+
 class Wide:
     """Rows merged into long ones, on which arithmetic per channel is fast."""
 

@@ -4,6 +4,7 @@ Each tile of inputs and the kernels are transformed to `points` values, multipli
 (one matrix product over the channels for each), and transformed back to a tile of outputs.
 """
 
+import math
 from collections.abc import Sequence
 from functools import cache, reduce
 from typing import Literal, NamedTuple
@@ -12,7 +13,7 @@ import numpy as np
 
 from netc.compiler.constants import array
 from netc.compiler.cpu import costs
-from netc.compiler.cpu.rows import ZERO, Rows, window_places
+from netc.compiler.cpu.rows import ZERO, Rows, summed_at, window_places
 from netc.compiler.cpu.strips import Finish, Strips
 from netc.spec import dims
 from netc.spec.graph import Value
@@ -77,6 +78,9 @@ class Winograd(NamedTuple):
     # on the left, which is never copied, and suits large filters with few tiles.
     filters: Literal["right", "packed", "left"]
     lanes: int
+    # The input's gradient is a convolution of its own; or, as the `adjoint`, the forward stages run
+    # backwards and overlapping tiles are added up. That suits few input channels, or no input gradient.
+    adjoint: bool = False
 
     def __str__(self) -> str:
         return f"winograd {'x'.join(map(str, self.tile))}" + f", filters {self.filters}" * (
@@ -86,10 +90,18 @@ class Winograd(NamedTuple):
     def strips(self, sizes: Sequence[int]) -> Strips:
         return Strips(sizes, self.tile, self.strip, self.lanes)
 
+    def _inputs(self, window: Window, strips: Strips) -> list[np.ndarray]:
+        """The places that each tile of outputs reads."""
+        axes = zip(self.tile, window.kernel, strips.tiles, window.pads, strict=True)
+        return [window_places(m + r - 1, n, m, -before) for m, r, n, (before, _) in axes]
+
+    def _cells(self, rows: Rows, strips: Strips) -> np.ndarray:
+        places = [window_places(m, n, m, 0) for m, n in zip(self.tile, strips.tiles, strict=True)]
+        return strips.cut(rows.at(places), ZERO)
+
     def forward(self, x: Rows, taps: Value, window: Window, sizes: Sequence[int], finish: Finish) -> Rows:
         strips = self.strips(sizes)
-        axes = zip(self.tile, window.kernel, strips.tiles, window.pads, strict=True)
-        numbers = strips.cut(x.at([window_places(m + r - 1, n, m, -before) for m, r, n, (before, _) in axes]))
+        numbers = strips.cut(x.at(self._inputs(window, strips)))
         inputs, kernels, outputs = transforms(self.tile, window.kernel)
         filters, source = _transformed(kernels, taps), x.source(numbers)
 
@@ -104,38 +116,42 @@ class Winograd(NamedTuple):
     def backward(
         self, g: Rows, taps: Value | None, x: Rows | None, window: Window, sizes: Sequence[int]
     ) -> tuple[Rows | None, Value | None]:
-        """Reading each tile backwards flips the kernels, so their forward transform serves again.
-
-        The taps' gradient is that of this same product, with x in the place of its outputs, so nothing
-        but x has to be kept from the forward pass.
-        """
-        strips = self.strips(sizes)
-        axes = list(zip(self.tile, window.kernel, strips.tiles, window.pads, strict=True))
-        tables = [
-            strips.cut(
-                g.at([window_places(m + r - 1, n, m, m - 1 + before, -1) for m, r, n, (before, _) in axes])
-            )
-        ]
-        if x is not None:
-            tables.append(strips.cut(x.at([window_places(m, n, m, 0) for m, _, n, _ in axes]), ZERO))
-        sources = [rows.source(table) for rows, table in zip((g, x), tables, strict=False) if rows]
         inputs, kernels, outputs = transforms(self.tile, window.kernel)
-        outputs = [matrix[::-1] for matrix in outputs]
-        filters = taps and swap_axes(_transformed(kernels, taps))
+        if self.adjoint:
+            strips = self.strips(g.table.shape)
+            places = self._inputs(window, strips)
+            tables = [self._cells(g, strips), *([strips.cut(x.at(places))] if x else [])]
+            into, out_of = _transposed(outputs), _transposed(inputs)
+        else:
+            # Reading each tile backwards flips the kernels, so their forward transform serves again.
+            strips = self.strips(sizes)
+            axes = zip(self.tile, window.kernel, strips.tiles, window.pads, strict=True)
+            places = [window_places(m + r - 1, n, m, m - 1 + before, -1) for m, r, n, (before, _) in axes]
+            tables = [strips.cut(g.at(places)), *([self._cells(x, strips)] if x else [])]
+            into, out_of = inputs, [matrix[::-1] for matrix in outputs]
+        sources = [rows.source(table) for rows, table in zip((g, x), tables, strict=False) if rows]
+        filters, tile = taps and swap_axes(_transformed(kernels, taps)), [len(matrix) for matrix in out_of]
 
-        def strip(tiles: Value, cells: Value | None = None) -> tuple[Rows | None, Value | None]:
-            points = _transformed(inputs, _gathered(sources[0], tiles, strips))
-            for_input = strips.cells(self._outputs(points, filters, outputs), self.tile) if filters else None
-            spread = cells and _transformed(
-                [matrix.T for matrix in outputs], _gathered(sources[1], cells, strips)
-            )
+        def strip(of_g: Value, of_x: Value | None = None) -> tuple[Rows | None, Value | None]:
+            points = _transformed(into, _gathered(sources[0], of_g, strips))
+            for_input = strips.cells(self._outputs(points, filters, out_of), tile) if filters else None
+            # The filters' gradient is that of this same product, with x in the place of its result.
+            spread = of_x and _transformed(_transposed(out_of), _gathered(sources[1], of_x, strips))
             return for_input, spread and matmul(swap_axes(spread), points)
 
-        summed = (strips.lanes, tables[0].shape[1] // strips.lanes, x.channels, g.channels) if x else ()
-        for_input, for_points = strips.run(strip, [array(table) for table in tables], sizes, summed)
+        summed = (strips.lanes, math.prod(map(len, inputs)), x.channels, g.channels) if x else ()
+        side_by_side = [n * side for n, side in zip(strips.tiles, tile, strict=True)]
+        for_input, for_points = strips.run(
+            strip, list(map(array, tables)), side_by_side if self.adjoint else sizes, summed
+        )
+        if for_input and self.adjoint:
+            apart = for_input.at(
+                [window_places(side, n, side, 0) for n, side in zip(strips.tiles, tile, strict=True)]
+            )
+            for_input = summed_at([for_input.value], apart, Rows.in_order(g.value, sizes).at(places), sizes)
         if for_points is None:
             return for_input, None
-        for_taps = _transformed([matrix.T for matrix in kernels], for_points)
+        for_taps = _transformed(_transposed(kernels), for_points)
         lanes = [reshape(lane, lane.shape[1:]) for lane in split(for_taps, [1] * strips.lanes, 0)]
         return for_input, sum(lanes[1:], lanes[0])
 
@@ -150,6 +166,10 @@ class Winograd(NamedTuple):
         right = split(reshape(filters, (count * channels, filters.shape[2])), [channels] * count, 0)
         products = concat(list(map(matmul, left, right)), 0)
         return _transformed(outputs, reshape(products, (1, count, rows, filters.shape[2])))
+
+
+def _transposed(matrices: Sequence[np.ndarray]) -> list[np.ndarray]:
+    return [matrix.T for matrix in matrices]
 
 
 def _gathered(source: Value, numbers: Value, strips: Strips) -> Value:

@@ -9,6 +9,8 @@ from netc.compiler.cpu.convolutions import candidates
 from netc.runtime.weights import load_weights
 from netc.spec.loader import load_text
 
+# No convolution here has more candidates.
+CHOICES = 24
 CASES = [
     ("5, 9, 11", "conv(7, 3, pad = 1) -> tanh -> conv(4, 3)"),
     ("5, 13, 6", "conv(6, [3, 2], pad = [[2, 0], [0, 3]]) -> batchnorm -> tanh -> conv(3, 1)"),
@@ -46,12 +48,13 @@ def forcing(choice):
 
     def timer(conv, method, estimate):
         methods = [candidate for candidate, _ in candidates(conv)]
+        assert len(methods) <= CHOICES
         return 1e12 if method is None else float(method != methods[choice % len(methods)])
 
     return timer
 
 
-@pytest.mark.parametrize("choice", range(16))
+@pytest.mark.parametrize("choice", range(CHOICES))
 @pytest.mark.parametrize(("shape", "chain"), CASES)
 def test_each_method_gives_the_portable_result(shape, chain, choice, monkeypatch):
     if choice % 3 == 0:
