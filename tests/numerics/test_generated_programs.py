@@ -27,6 +27,7 @@ from graph_runs import (
 from hypothesis import strategies as st
 
 from netc.compiler.pipeline import gradient_graph
+from netc.spec import dims
 from netc.spec.diagnostics import SpecError
 from netc.spec.loader import load_text
 
@@ -133,6 +134,7 @@ def draw_arrays(net, sizes, rng):
     arrays = random_weights(net) | {"seed": np.array(0)}
     for name, x in (net.inputs | net.targets).items():
         shape, (low, high) = real_shape(x, sizes), (1, sizes["T"]) if name == "lengths" else (0, 1)
+        high = min([high, *[dims.substitute(r.high, sizes) for r in net.ranges if r.name == name]])
         array = normal(rng, shape) if x.dtype == "float32" else rng.integers(low, high + 1, shape)
         arrays[name] = np.asarray(array, x.dtype)
     return arrays
