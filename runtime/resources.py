@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from netc.spec.errors import NetcError
+from netc.spec.files import remove_leftovers
 
 
 def show_bytes(count: float) -> str:
@@ -41,7 +42,8 @@ def need_memory(count: int, what: str) -> None:
 def need_disk(path: str | os.PathLike[str], count: int) -> None:
     """Checks that `count` bytes fit at `path`, whose folder need not exist yet."""
     final = Path(os.path.realpath(path))
-    free = shutil.disk_usage(next(place for place in (final, *final.parents) if place.exists())).free
+    remove_leftovers(final)
+    free = shutil.disk_usage(next(place for place in (final, *final.parents) if os.path.exists(place))).free
     if count > free:
         raise NetcError(f"{path} would take {show_bytes(count)} of disk, but {show_bytes(free)} is free")
 

@@ -103,7 +103,7 @@ def write_weight_file(
     text = json.dumps(header, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)
     need_disk(path, end + len(text))
-    with atomic(path) as partial, partial.open("wb") as file:
+    with atomic(path, durable=True) as partial, partial.open("wb") as file:
         file.write(len(text).to_bytes(8, "little") + text)
         for name in shapes:
             file.write(np.ascontiguousarray(arrays[name], "<f4").data)

@@ -6,6 +6,7 @@ example, in Neovim's init.lua:
 
 import argparse
 import gc
+import signal
 from importlib.util import find_spec
 
 from netc.spec.errors import NetcError
@@ -22,5 +23,7 @@ def run(args: argparse.Namespace) -> int:
 
     # The protocol's many classes never die, and each full collection among them would delay an answer.
     gc.freeze()
+    # A thread waits on standard input, and KeyboardInterrupt would wait for that thread.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
     server.start_io()
     return 0
