@@ -123,13 +123,14 @@ class LayerSite:
                 )
             self.require_range(lengths, "length", 1, x.shape[1])
             build.padded.setdefault(x, self._step)
-        elif build.padded and (first := self._padded_by(x)):
-            message = (
-                f"`{who}` would read the padding of {x}, which {first.path or first.title} got with lengths"
-            )
-            raise Problem(
-                "missing-lengths", message, f"pass the lengths here too: `[x, lengths] -> {who}(...)`"
-            )
+        else:
+            self.refuse_padding(x, f"pass the lengths here too: `[x, lengths] -> {who}(...)`")
+
+    def refuse_padding(self, x: Value, help: str) -> None:
+        if self._build.padded and (first := self._padded_by(x)):
+            who, origin = self._step.title, first.path or first.title
+            message = f"`{who}` would read the padding of {x}, which {origin} got with lengths"
+            raise Problem("missing-lengths", message, help)
 
     def _padded_by(self, x: Value) -> Step | None:
         pending, seen = [x], {x}

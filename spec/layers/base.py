@@ -51,6 +51,9 @@ class Site(Protocol):
     def use_lengths(self, x: Value, lengths: Value | None) -> None:
         """Checks the lengths of a sequence that is read along time, or that it needs none."""
 
+    def refuse_padding(self, x: Value, help: str) -> None:
+        """Checks that `x` is no padded sequence."""
+
     def warn(self, code: WarningCode, message: str, help: str, about: Sequence[Value] = ()) -> None: ...
 
     def count_nodes(self, count: int) -> None:

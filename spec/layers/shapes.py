@@ -125,6 +125,14 @@ def _from_start(position: Dim, size: Dim) -> Dim:
     return position + size if dims.is_below(position, 0) else position
 
 
+def _check_end(site: Site, x: Value, axis: int, start: Dim) -> None:
+    """The end of a padded sequence is padding for all examples but the longest."""
+    size = x.shape[axis]
+    if axis == 1 and _from_start(start, size) != 0 and (dims.is_below(start, 0) or start == size - 1):
+        help = "for each sequence's own last step, give the recurrent layer `last = true` or `states = true`"
+        site.refuse_padding(x, help)
+
+
 class Slice(Layer):
     """The part from `start` up to `stop` (or the end) along `axis`. Negative positions count from the end."""
 
@@ -136,6 +144,7 @@ class Slice(Layer):
     def apply(self, site: Site, x: Value) -> Value:
         axis = checks.axis_of(x, self.axis)
         size = x.shape[axis]
+        _check_end(site, x, axis, self.start)
         stop = size if self.stop is None else _from_start(self.stop, size)
         return _cut(x, axis, _from_start(self.start, size), stop, f"the slice from {self.start} to {stop}")
 
@@ -149,6 +158,7 @@ class Select(Layer):
 
     def apply(self, site: Site, x: Value) -> Value:
         axis = checks.axis_of(x, self.axis)
+        _check_end(site, x, axis, self.index)
         start = _from_start(self.index, x.shape[axis])
         return reshape(_cut(x, axis, start, start + 1, f"index {self.index}"), replace_axis(x.shape, axis))
 
