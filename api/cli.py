@@ -5,6 +5,7 @@ A command's module has `add_arguments(parser)` and `run(args) -> int`; its docst
 
 import argparse
 import gc
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -45,6 +46,20 @@ class _Version(argparse.Action):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    # Python gives None for a stream that the caller closed.
+    for stream in ("stdout", "stderr"):
+        if getattr(sys, stream) is None:
+            setattr(sys, stream, open(os.devnull, "w"))  # noqa: SIM115 (open until the end)
+    # A class name or path may hold letters that the locale lacks, as in a pipe on Windows.
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding.lower() != "utf-8":
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        return _run(argv)
+    except KeyboardInterrupt:
+        return 130
+
+
+def _run(argv: Sequence[str] | None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     if not words or words[0] not in COMMANDS:
         _overview().parse_args(words)
@@ -71,11 +86,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except OSError as error:
-        _report(NetcError(f"{error.filename}: {error.strerror}" if error.filename else str(error)))
+        reason = error.strerror.lower() if error.strerror else str(error)
+        _report(NetcError(f"{error.filename}: {reason}" if error.filename else reason))
     except MemoryError:
         _report(NetcError("the machine ran out of memory"))
-    except KeyboardInterrupt:
-        return 130
     return 1
 
 

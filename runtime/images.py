@@ -95,6 +95,8 @@ def _decode(
                 picture = Image.open(file, formats=_FORMATS)
                 # Pillow turns a TIFF upright by itself, and a PNG's tags may follow its pixels.
                 orientation = _orientation(picture) if picture.format not in ("TIFF", "PNG") else 1
+                if picture.format == "TIFF":
+                    _orientation(picture)  # Else `load` would read the tags, and warn of damaged ones.
             # A large JPEG is decoded at a half, quarter or eighth, but at no less than twice what is needed.
             scale = 2 * max(preprocessing.size) / preprocessing.crop_fraction / min(picture.size)
             width, height = picture.size

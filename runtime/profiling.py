@@ -3,7 +3,6 @@
 import json
 import re
 import statistics
-import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
@@ -24,6 +23,7 @@ from netc.runtime.session import Session, graph_session
 from netc.runtime.stepper import Stepper
 from netc.runtime.weights import load_weights, weight_bytes
 from netc.spec import dims
+from netc.spec.files import scratch_folder
 from netc.spec.graph import Graph
 from netc.spec.net import CheckedNet
 
@@ -102,8 +102,8 @@ def _random_arrays(net: CheckedNet, sizes: Mapping[str, int]) -> dict[str, np.nd
 def profile(subject: Subject, builder: Builder) -> Profile:
     milliseconds = median_time(subject(builder), _SECONDS) * 1000
     operators: Counter[tuple[str, str]] = Counter()
-    with tempfile.TemporaryDirectory(prefix="netc-") as folder:
-        recorder = _Recorder(builder, Path(folder))
+    with scratch_folder() as folder:
+        recorder = _Recorder(builder, folder)
         run = subject(recorder)
         # The first runs allocate memory.
         run(), run()

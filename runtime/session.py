@@ -3,7 +3,7 @@
 import math
 import os
 import re
-import tempfile
+import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,6 +17,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 from netc.runtime.providers import Device, device_of
 from netc.runtime.workers import core_count
 from netc.spec.errors import NetcError
+from netc.spec.files import scratch_folder
 from netc.spec.graph import Graph
 
 try:
@@ -34,6 +35,20 @@ Signature = dict[str, tuple[str, tuple[int | str, ...]]]
 _TYPES = {"tensor(float)": "float32", "tensor(double)": "float64"}
 _FATAL_ONLY = 4
 _SPIN_MICROSECONDS = "300"
+
+_SESSIONS: weakref.WeakSet[Any] = weakref.WeakSet()
+
+
+def _keep_sessions() -> None:
+    """Freeing a session waits for its threads, and a forked process has none of them."""
+    import ctypes
+
+    for native in _SESSIONS:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(native))
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_keep_sessions)
 
 
 @contextmanager
@@ -53,6 +68,11 @@ def _reworded(what: str) -> Iterator[None]:
             cause = failure[0].strip()
         if "out of memory" in cause or "allocat" in cause or "bad_alloc" in cause:
             raise NetcError(f"{what}: there is not enough memory", "use a smaller batch") from error
+        if re.search("external (data|initializer)|cannot get file size", cause, re.IGNORECASE):
+            raise NetcError(
+                f"{what}: the data file with its weights is missing, cut short or outside its folder",
+                "keep the data file beside the model, under the name that it was written with",
+            ) from error
         raise NetcError(
             f"{what}: {re.sub(r'^.ONNXRuntimeError. : .*? : .*? : ', '', cause)[:300]}"
         ) from error
@@ -102,6 +122,7 @@ class Session:
         else:
             providers, self.replays = ["CPUExecutionProvider"], False
             self.native = onnxruntime.InferenceSession(str(path), options, providers, enable_fallback=0)
+        _SESSIONS.add(self.native)
         self.inputs = _signature(self.native.get_inputs())
         self.outputs = _signature(self.native.get_outputs())
         self.metadata: dict[str, str] = dict(self.native.get_modelmeta().custom_metadata_map)
@@ -128,6 +149,8 @@ def open_session(
 ) -> Session:
     if not os.path.isfile(path):
         raise NetcError(f"cannot read {path}: there is no such file")
+    if not os.access(path, os.R_OK):
+        raise NetcError(f"cannot read {path}: permission denied")
     device = provider if isinstance(provider, Device) else device_of(provider)
     with _reworded(f"{path} is damaged, or no ONNX model that this ONNX Runtime can load"):
         return Session(Path(path), device, threads or core_count())
@@ -145,8 +168,8 @@ def graph_session(
     from netc.compiler.replay import gives_gradients
 
     # Through a file, so that the weights are in memory only once, and may pass 2 GiB.
-    with tempfile.TemporaryDirectory(prefix="netc-", ignore_cleanup_errors=True) as folder:
-        write_model(graph, weights, path := Path(folder, "model.onnx"))
+    with scratch_folder() as folder:
+        write_model(graph, weights, path := folder / "model.onnx")
         with _reworded(f"ONNX Runtime cannot load `{graph.name}`"):
             return Session(
                 path, device, threads, profile, replay, device.kind == "cpu" and gives_gradients(graph)

@@ -20,10 +20,17 @@ def even_parts(count: int, parts: int) -> list[tuple[int, int]]:
 class Workers:
     def __init__(self, threads: int) -> None:
         self.threads = threads
-        self._pool = ThreadPoolExecutor(max(1, threads - 1), "netc")
+        self._start()
+
+    def _start(self) -> None:
+        self._pool = ThreadPoolExecutor(max(1, self.threads - 1), "netc")
+        self._process = os.getpid()
 
     def run(self, jobs: Sequence[Callable[[], object]]) -> None:
         """Runs the jobs at once, the first on this thread. None outlives the call, even if one fails."""
+        # A forked process inherits the pool without its threads.
+        if self._process != os.getpid():
+            self._start()
         others = [self._pool.submit(job) for job in jobs[1:]]
         try:
             jobs[0]()

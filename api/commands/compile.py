@@ -9,7 +9,6 @@ examples:
 """
 
 import argparse
-import tempfile
 from dataclasses import replace
 from pathlib import Path
 
@@ -22,6 +21,7 @@ from netc.commands.output_options import add_output, note, say_written, spare_in
 from netc.commands.spec_options import add_settings, load_net
 from netc.commands.weight_options import add_freezing, add_weights, frozen_from, weights_from
 from netc.spec.dims import show
+from netc.spec.files import scratch_folder
 from netc.spec.graph import Graph
 from netc.spec.net import CheckedNet
 
@@ -88,7 +88,7 @@ def _write_ensemble(members: list[tuple[str, argparse.Namespace]], args: argpars
         args.settings or (args.target, args.precision) != ("portable", "fp32")
     ):
         raise UsageError("--set, --target and --precision are for a SPEC; .onnx files are joined as they are")
-    with tempfile.TemporaryDirectory(prefix="netc-", ignore_cleanup_errors=True) as folder:
+    with scratch_folder() as folder:
         models, files = [], []
         for number, (name, own) in enumerate(members):
             files.append(Path(name) if is_onnx(name) else Path(folder, f"{number}.onnx"))
