@@ -38,8 +38,6 @@ from netc.runtime.weights import Weights, save_weights, weight_bytes
 from netc.spec.errors import NetcError
 from netc.spec.net import CheckedNet
 
-# The arrays that an optimizer keeps for each weight.
-_SLOTS = {"sgd": 0, "momentum": 1, "rmsprop": 1, "adam": 2, "adamw": 2}
 # By default, a head with at most this part of the multiply-adds trains for about so many steps.
 _LIGHT_HEAD = 0.01
 _HEAD_STEPS = 1000
@@ -66,13 +64,11 @@ class Learner:
                 f"{net.name} has no loss, so it cannot be trained",
                 "add `target label: int64[N]` and `loss [logits, label] -> cross_entropy`, or the like",
             )
-        if optimizer.kind not in _SLOTS:
-            raise NetcError(f"there is no optimizer {optimizer.kind!r}", f"choose from {', '.join(_SLOTS)}")
         self.trained = [name for name in net.weights if name not in frozen and not net.weight(name).statistic]
         if not self.trained:
             raise NetcError(f"{net.name} has no weight to train" + ": all are frozen" * bool(frozen))
         # Beside the weights: their gradients, the optimizer's arrays and the average.
-        copies = 1 + _SLOTS[optimizer.kind] + (optimizer.ema is not None)
+        copies = 1 + len(optimizer.slots)
         size = weight_bytes(net, net.weights) + copies * weight_bytes(net, self.trained)
         need_memory(size, f"training {net.name}")
         self.net, self.initial, self.optimizer, self.frozen = net, weights, optimizer, frozen

@@ -357,7 +357,9 @@ class _Builder:
         if self.flag():
             return body, self.recurrent(x, not symbolic, last=True)
         average = Piece("mean(1)", lambda m, x: x.mean(1) if m.lengths is None else masked_mean(x, m.lengths))
-        return body, self.one_of(self.along_time(average), plain("select(1, -1)", lambda x: x[:, -1]))
+        # The last step of a padded sequence is padding, which the check refuses.
+        step = 0 if self.padded else -1
+        return body, self.one_of(self.along_time(average), plain(f"select(1, {step})", lambda x: x[:, step]))
 
     # Rows: [N, features]
 
