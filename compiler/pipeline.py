@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Literal
 from netc.compiler import training
 from netc.compiler.fusion import fuse_recurrence
 from netc.compiler.optimizers import Optimizer
+from netc.compiler.portable import avoid_slow_operators
 from netc.compiler.resolve import resolve
 from netc.compiler.rewrite import expand
 from netc.compiler.scans import prune_scans, unreshaped, unroll_scans
@@ -79,7 +80,8 @@ def lower(
         from netc.compiler.cpu.lowering import lower_for_cpu
 
         graph = lower_for_cpu(graph, sizes, timer, threads)
-
+    elif target == "portable":
+        graph = avoid_slow_operators(graph)
     return finish(fuse_recurrence(graph, target))
 
 

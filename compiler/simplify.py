@@ -1,11 +1,13 @@
 """Rewrites that pay on every target."""
 
+from functools import reduce
+
 from netc.compiler.constants import Statics
 from netc.compiler.rewrite import Results, merge_duplicates, rewrite, use_counts
 from netc.spec.graph import Graph, Node, Value
 from netc.spec.primitives.convolution import Conv, ConvTranspose
-from netc.spec.primitives.elementwise import Binary, Unary
-from netc.spec.primitives.leaves import Weight
+from netc.spec.primitives.elementwise import Binary, Unary, unary
+from netc.spec.primitives.leaves import Weight, scalar_value
 from netc.spec.primitives.movement import (
     Concat,
     Pad,
@@ -75,6 +77,23 @@ def _scaled_product(y: Value, scale: Value, shift: Value) -> Value | None:
     folded = y.op(x, weight * along(scale, axis, weight.rank), bias[0] * scale + shift if bias else shift)
     folded.node.origin = y.node.origin
     return folded
+
+
+def powers_by_roots(graph: Graph) -> Graph:
+    """Small powers in steps of a quarter, as products of square roots. Pow takes ten times as long."""
+
+    def rule(node: Node, inputs: list[Value]) -> Results:
+        if not (isinstance(node.op, Binary) and node.op.name == "Pow"):
+            return None
+        x, exponent = inputs[0], scalar_value(inputs[1])
+        if not exponent or 4 * exponent % 1 or abs(exponent) >= 4:
+            return None
+        root = unary("Sqrt", x)
+        bits = enumerate([unary("Sqrt", root), root, x, x * x])
+        result = reduce(Value.__mul__, [factor for bit, factor in bits if int(4 * abs(exponent)) >> bit & 1])
+        return result if exponent > 0 else 1 / result
+
+    return rewrite(graph, rule)
 
 
 def simplify(graph: Graph) -> Graph:

@@ -16,7 +16,7 @@ from netc.spec.primitives.products import Linear, OuterSum
 
 
 def lower_for_cpu(graph: Graph, sizes: Mapping[str, int], timer: Timer | None, threads: int) -> Graph:
-    graph = _prepared(faster_recurrence(graph, sizes))
+    graph = _prepared(faster_recurrence(graph, sizes, threads))
     graph = to_rows(graph, Plan(graph, sizes, timer, threads))
     graph = expand(graph, lambda node: isinstance(node.op, Linear | OuterSum) and not node.op.spells(node))
     return to_columns(regroup_products(simplify(graph), sizes), sizes)

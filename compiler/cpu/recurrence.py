@@ -20,7 +20,7 @@ _ROWS = 16
 _COLUMNS = 64
 
 
-def faster_recurrence(graph: Graph, sizes: Mapping[str, int]) -> Graph:
+def faster_recurrence(graph: Graph, sizes: Mapping[str, int], threads: int) -> Graph:
     def unfused(node: Node) -> bool:
         if not isinstance(node.op, Recurrent):
             return False
@@ -29,7 +29,8 @@ def faster_recurrence(graph: Graph, sizes: Mapping[str, int]) -> Graph:
         padded = len(node.inputs) > 5 + node.op.state_count
         large = expected_size(batch, sizes) >= _ROWS and expected_size(units, sizes) >= _COLUMNS
         # ONNX Runtime's RNN kernel is several times slower than a product and a tanh per step.
-        return large and (node.op.kind == "RNN" or (short and not padded))
+        # Its other two share a batch among threads, which the many short operators of a step cannot.
+        return large and (node.op.kind == "RNN" or (short and not padded and threads == 1))
 
     return unroll_scans(prune_scans(expand(graph, unfused)), _is_short)
 

@@ -13,7 +13,7 @@ from netc.spec.primitives.reductions import mean, total
 from netc.spec.primitives.windows import Window
 
 # Up to this many channels, a product with a band matrix sums neighbouring ones faster than slices do.
-_MOST_BANDED = 512
+MOST_BANDED = 512
 
 
 @primitive
@@ -155,14 +155,18 @@ class LocalResponse(Primitive):
         return writer.op("LRN", *inputs, size=self.size, alpha=self.alpha, beta=self.beta, bias=self.k)
 
     def expand(self, x: Value) -> Value:
-        return x * (self._window_sums(x * x) * (self.alpha / self.size) + self.k) ** -self.beta
+        return self.scaled(x, self._window_sums(x * x))
+
+    def scaled(self, x: Value, sums: Value) -> Value:
+        """From each window's sum of squares."""
+        return x * (sums * (self.alpha / self.size) + self.k) ** -self.beta
 
     def _window_sums(self, x: Value) -> Value:
         channels, reach = x.shape[1], self.size // 2
-        if isinstance(channels, int) and channels <= _MOST_BANDED:
+        if isinstance(channels, int) and channels <= MOST_BANDED:
             ones = (1,) * (x.rank - 2)
-            band = reshape(_band(channels, min(reach, channels)), (channels, channels, *ones))
-            return Conv(Window(ones, ones, ((0, 0),) * len(ones), ones), 1)(x, band)
+            matrix = reshape(band(channels, reach), (channels, channels, *ones))
+            return Conv(Window(ones, ones, ((0, 0),) * len(ones), ones), 1)(x, matrix)
         x = pad(x, {1: (reach, reach)})
         near = [crop(x, {1: (i, i + channels)}) for i in range(self.size)]
         return sum(near[1:], near[0])
@@ -171,8 +175,9 @@ class LocalResponse(Primitive):
         return node.output.shape[1:2]
 
 
-def _band(size: int, reach: int) -> Value:
+def band(size: int, reach: int) -> Value:
     """A square matrix with ones up to `reach` from its diagonal."""
+    reach = min(reach, size)
     rows = pad(broadcast(scalar(1), (size, 2 * reach + 1)), {1: (0, size)})
     # Read back in rows that are one shorter, each starts one cell further right.
     width = size + 2 * reach

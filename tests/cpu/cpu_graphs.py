@@ -7,9 +7,9 @@ from netc.runtime.providers import CPU
 from netc.runtime.session import graph_session
 
 
-def compare(graph, weights, feeds, timer=None, batch=2):
+def compare(graph, weights, feeds, timer=None, batch=2, threads=2):
     """Gives the cpu target's graph."""
-    lowered = pipeline.lower(graph, "cpu", {"N": batch}, timer)
+    lowered = pipeline.lower(graph, "cpu", {"N": batch}, timer, threads)
     expected = graph_session(pipeline.lower(graph, "portable", {}), weights, CPU, 1).run(feeds)
     found = graph_session(lowered, weights, CPU, 1).run(feeds)
     # The gradient of a bias before a batch norm is zero but for rounding.

@@ -69,7 +69,7 @@ def test_recurrences_unrolled_in_a_scan_and_in_columns(layer, steps):
         }}"""
     )
     weights, feeds = feeds_for(net, 3)
-    compare(pipeline.forward_graph(net), weights, feeds, batch=32)
+    compare(pipeline.forward_graph(net), weights, feeds, batch=32, threads=1)
     graph = compare(training.gradient(net, (), ["x"]), weights, feeds, batch=32)
     assert any(isinstance(node.op, Scan) for node in graph.nodes()) == (steps == 800)
 
