@@ -1,10 +1,12 @@
 """A checkpoint: one safetensors file, which holds arrays and JSON and so can run no code.
 
 Format 1 has the arrays `state.NAME` (the stepper's), `best.NAME` and `losses`, and under the metadata key
-`netc.checkpoint` an object with `format`, `identity` and the other fields of Progress.
+`netc.checkpoint` an object with `format`, `identity` and the other fields of Progress. The key
+`netc.checksum`, where there is one, covers that object and the arrays.
 """
 
 import json
+import zlib
 from array import array
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
@@ -21,6 +23,7 @@ FORMAT = 1
 # The entry of an identity that holds the graph's hash.
 SPEC = "the spec or its settings"
 _KEY = "netc.checkpoint"
+_CHECKSUM = "netc.checksum"
 _PLAIN_FIELDS = [field.name for field in fields(Progress) if field.name not in ("losses", "best_weights")]
 
 
@@ -37,9 +40,8 @@ class Checkpoint:
         arrays["losses"] = np.array(self.progress.losses, np.float32)
         plain = {name: getattr(self.progress, name) for name in _PLAIN_FIELDS}
         header = json.dumps({"format": FORMAT, "identity": self.identity, **plain})
-        write_weight_file(
-            path, {name: values.shape for name, values in arrays.items()}, arrays, {_KEY: header}
-        )
+        metadata = {_KEY: header, _CHECKSUM: _checksum(header, arrays)}
+        write_weight_file(path, {name: values.shape for name, values in arrays.items()}, arrays, metadata)
 
     def check_same_run(self, identity: Mapping[str, Any], folder: Path) -> None:
         # Another release may build the same spec from other primitives.
@@ -58,6 +60,14 @@ class Checkpoint:
             )
 
 
+def _checksum(header: str, arrays: Mapping[str, np.ndarray]) -> str:
+    total = zlib.crc32(header.encode())
+    for name in sorted(arrays):
+        total = zlib.crc32(f"{name}{arrays[name].shape}".encode(), total)
+        total = zlib.crc32(np.ascontiguousarray(arrays[name], "<f4").data, total)
+    return f"{total:08x}"
+
+
 def _show(value: object) -> str:
     return "unset" if value is None else str(value).lower()
 
@@ -72,11 +82,14 @@ def read_checkpoint(path: Path) -> Checkpoint:
         header = json.loads(file.metadata[_KEY])
         if header["format"] > FORMAT:
             raise NetcError(f"{path} was written by a newer netc (format {header['format']})", "upgrade netc")
+        arrays = {name: file.read(name) for name in file.entries}
+        if _CHECKSUM in file.metadata and file.metadata[_CHECKSUM] != _checksum(file.metadata[_KEY], arrays):
+            raise ValueError
         state, best = (
-            {name.removeprefix(start): file.read(name) for name in file.entries if name.startswith(start)}
+            {name.removeprefix(start): values for name, values in arrays.items() if name.startswith(start)}
             for start in ("state.", "best.")
         )
-        losses = array("f", file.read("losses").tobytes())
+        losses = array("f", arrays["losses"].tobytes())
         # A field that Progress gains later keeps its default for an older file.
         plain = {name: header[name] for name in _PLAIN_FIELDS if name in header}
         progress = Progress(losses=losses, best_weights=best, **plain)
