@@ -19,6 +19,8 @@ _HANDOVER = 60_000
 _CALL = 25_000
 # The floats that one core's own cache holds of a few tensors at a time.
 _PRIVATE_CACHE = 100_000
+# Each further shard has gradients of its own. Together they may take this many floats.
+_SPARE_GRADIENTS = 64_000_000
 
 
 class _Work(NamedTuple):
@@ -76,4 +78,5 @@ def training_shards(graph: Graph, sizes: Mapping[str, int], batch: str, threads:
         reduction = (shards - 1) * (_HANDOVER + work.weights * 0.15 / threads)
         return arithmetic * (1.3 if inside > 1 else 1) + waiting + reduction
 
-    return min(range(1, max(1, min(threads, examples)) + 1), key=time)
+    most = min(threads, examples, 1 + _SPARE_GRADIENTS // max(1, work.weights))
+    return min(range(1, max(1, most) + 1), key=time)

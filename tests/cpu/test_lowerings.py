@@ -10,7 +10,7 @@ from netc.runtime.weights import load_weights
 from netc.spec.loader import load_text
 
 # No convolution here has more candidates.
-CHOICES = 24
+CHOICES = 26
 CASES = [
     ("5, 9, 11", "conv(7, 3, pad = 1) -> tanh -> conv(4, 3)"),
     ("5, 13, 6", "conv(6, [3, 2], pad = [[2, 0], [0, 3]]) -> batchnorm -> tanh -> conv(3, 1)"),
