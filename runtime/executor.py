@@ -14,6 +14,7 @@ from netc.runtime.builder import Builder
 from netc.runtime.session import Session
 from netc.runtime.sizes import Sizes, Specialiser, nearby
 from netc.runtime.workers import Workers, core_count, even_parts
+from netc.spec.graph import Graph
 from netc.spec.net import CheckedNet
 
 Arrays = Mapping[str, np.ndarray]
@@ -46,7 +47,7 @@ class Executor:
         if "loss" in self._graph.outputs:
             self._splits = self._splits and sharding.is_one_mean(net)
         self._plans: dict[tuple[Sizes, int], tuple[list[Session], int]] = {}
-        self._sessions: dict[tuple[Sizes, int, int], list[Session]] = {}
+        self._sessions: dict[tuple[Sizes, int, bool], list[Session]] = {}
         self._lock = threading.Lock()
 
     def run(self, arrays: Arrays) -> dict[str, np.ndarray]:
@@ -69,34 +70,33 @@ class Executor:
     def _plan(self, sizes: dict[str, int], batch: int) -> tuple[list[Session], int]:
         """The sessions for this batch, and the number of chunks to run it in."""
         fixed = self._specialiser.fixed(sizes)
-        if (fixed, batch) not in self._plans:
-            threads = self._workers.threads
-            chunks = (
-                inference_chunks(self._graph, sizes, self._net.batch or "", threads) if self._splits else 1
-            )
-            # Each session holds its own copy of the weights. So only the first batch size, and 1, are built
-            # into one; others share a session with the sizes near them.
-            each, exact = batch // chunks, fixed
-            if self._builder.target != "cpu":
-                each = 1
-            elif batch % chunks == 0 and (batch == 1 or not self._plans):
-                exact += tuple(pipeline.tuning_sizes(self._net, each).items())
-            else:
-                each = nearby(each)
-            key = (exact, each, threads if chunks == 1 else 1)
-            if key not in self._sessions:
-                graph, expected = (
-                    fix_sizes(self._graph, dict(exact)),
-                    sizes | pipeline.tuning_sizes(self._net, each),
-                )
-                # Threads that share a session also share its memory, which slows a small net.
-                small = (
-                    sum(math.prod(self._net.weight(name).shape) for name in self._net.weights) < _FEW_WEIGHTS
-                )
-                copies = threads if chunks > 1 and small else 1
-                self._sessions[key] = self._builder.sessions(graph, expected, self._weights, key[2], copies=copies)
-            self._plans[fixed, batch] = self._sessions[key], chunks
+        if (fixed, batch) in self._plans:
+            return self._plans[fixed, batch]
+        threads = self._workers.threads
+        chunks = inference_chunks(self._graph, sizes, self._net.batch or "", threads) if self._splits else 1
+        # Each session holds its own copy of the weights. So only the first batch size, and 1, are built
+        # into one; others share a session with the sizes near them.
+        each, exact = batch // chunks, fixed
+        if self._builder.target != "cpu":
+            each = 1
+        elif batch % chunks == 0 and (batch == 1 or not self._plans):
+            exact += tuple(pipeline.tuning_sizes(self._net, each).items())
+        else:
+            each = nearby(each)
+        key = (exact, each, chunks > 1)
+        if key not in self._sessions:
+            expected = sizes | pipeline.tuning_sizes(self._net, each)
+            self._sessions[key] = self._build(fix_sizes(self._graph, dict(exact)), expected, chunks > 1)
+        self._plans[fixed, batch] = self._sessions[key], chunks
         return self._plans[fixed, batch]
+
+    def _build(self, graph: Graph, expected: dict[str, int], in_chunks: bool) -> list[Session]:
+        threads = self._workers.threads
+        if not in_chunks:
+            return self._builder.sessions(graph, expected, self._weights, threads)
+        # Threads that share a session also share its memory, which slows a small net.
+        small = sum(math.prod(self._net.weight(name).shape) for name in self._net.weights) < _FEW_WEIGHTS
+        return self._builder.sessions(graph, expected, self._weights, 1, copies=threads if small else 1)
 
 
 def _joined(parts: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
