@@ -82,15 +82,24 @@ def _run(argv: Sequence[str] | None) -> int:
     except NetcError as error:
         _report(error)
     except BrokenPipeError:
-        # The reader, such as `head`, has seen enough. Python would try the pipe again on exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        # The reader, such as `head`, has seen enough.
+        _settle_output()
         return 141
     except OSError as error:
+        _settle_output()
         reason = error.strerror.lower() if error.strerror else str(error)
         _report(NetcError(f"{error.filename}: {reason}" if error.filename else reason))
     except MemoryError:
         _report(NetcError("the machine ran out of memory"))
     return 1
+
+
+def _settle_output() -> None:
+    """Drops what standard output cannot take. Python would try again on exit, and print a traceback."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _overview() -> argparse.ArgumentParser:

@@ -11,6 +11,7 @@ from test_layers_against_torch import build
 from netc.compiler import pipeline
 from netc.compiler.emit import ELEMENT_TYPES, emit
 from netc.compiler.flat_update import clipping_graph, update_graph
+from netc.compiler.fusion import fuse_recurrence
 from netc.compiler.half import in_half_precision
 from netc.compiler.onnx_file import OPSET
 from netc.compiler.optimizers import Optimizer
@@ -124,4 +125,5 @@ def test_the_check_finds_what_has_no_kernel():
     x = Input("x", "int64", (3,))()
     assert without_kernel(Graph("whole", {"x": x}, {"y": unary("Relu", x)})) == {"Relu of int64"}
     relu_cells = load_text('net n { input x: [N, T, 3]  output y = x -> rnn(4, activation = "relu") }')
-    assert without_kernel(pipeline.inference_graph(relu_cells, "portable")) == {"RNN"}
+    fused = fuse_recurrence(pipeline.forward_graph(relu_cells), "portable")
+    assert without_kernel(pipeline.finish(fused)) == {"RNN"}

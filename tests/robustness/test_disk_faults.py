@@ -86,7 +86,9 @@ def test_what_is_read_only_stays_as_it_is(samples, protected):
     assert contents(samples) == before
 
 
-def test_results_that_cannot_be_printed():
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+def test_results_that_cannot_be_printed(unbuffered, monkeypatch):
+    monkeypatch.setenv("PYTHONUNBUFFERED", unbuffered)
     with open("/dev/full", "w") as full:
         done = netc("zoo", capture_output=False, stdout=full, stderr=subprocess.PIPE)
     assert (done.returncode, done.stderr) == (1, "error: no space left on device\n")
