@@ -15,7 +15,6 @@ from netc.spec.primitives.elementwise import Elementwise
 from netc.spec.primitives.movement import Concat, Split, concat, reshape, split, swap_axes
 from netc.spec.primitives.products import Linear, MatMul, OuterSum, matmul
 from netc.spec.primitives.reductions import Reduce
-from netc.spec.primitives.scan import Scan
 
 # A matrix that a step uses this often is worth transposing once.
 _REUSED = 4
@@ -50,15 +49,13 @@ class _Columns:
         self.inputs = set(graph.inputs.values())
         # By value of the new graph: its transpose, where that is what was computed.
         self.turned: dict[Value, Value] = {}
-        self.reads: Counter[Value] = Counter()
-        for node in graph.nodes():
-            for inner in node.op.body if isinstance(node.op, Scan) else [node]:
-                if isinstance(inner.op, MatMul):
-                    self.reads[inner.inputs[1]] += 1 if inner is node else _REUSED
+        # Within a Scan, each step would transpose what enters and leaves it, which costs more than it saves.
+        self.nodes = set(graph.nodes())
+        self.reads = Counter(node.inputs[1] for node in self.nodes if isinstance(node.op, MatMul))
 
     def rule(self, node: Node, inputs: list[Value]) -> Results:
         op = node.op
-        if any(x.rank > 2 for x in inputs) or not inputs:
+        if node not in self.nodes or not inputs or any(x.rank > 2 for x in inputs):
             return None
         if isinstance(op, Linear | MatMul):
             if not self._pays(node, inputs):

@@ -14,7 +14,8 @@ from netc.spec.primitives.scan import Scan
 
 # Past this, loading the unrolled graph takes seconds.
 _MOST_UNROLLED_NODES = 3_000
-_NODES_PER_STEP = 16
+# Past this, joining the steps' results costs more than a Scan's own overhead.
+_MOST_UNROLLED_STEPS = 64
 # With this many rows and columns, a product is long enough to be worth a node of its own.
 _ROWS = 16
 _COLUMNS = 64
@@ -25,7 +26,7 @@ def faster_recurrence(graph: Graph, sizes: Mapping[str, int], threads: int) -> G
         if not isinstance(node.op, Recurrent):
             return False
         steps, batch, units = node.output.shape
-        short = isinstance(steps, int) and steps * _NODES_PER_STEP <= _MOST_UNROLLED_NODES
+        short = isinstance(steps, int) and steps <= _MOST_UNROLLED_STEPS
         padded = len(node.inputs) > 5 + node.op.state_count
         large = expected_size(batch, sizes) >= _ROWS and expected_size(units, sizes) >= _COLUMNS
         # ONNX Runtime's RNN kernel is several times slower than a product and a tanh per step.
@@ -41,7 +42,7 @@ def _is_short(node: Node) -> bool:
     steps = op.length(node)
     if not op.states or not isinstance(steps, int) or any(isinstance(inner.op, Scan) for inner in op.body):
         return False
-    return steps * len(op.body) <= _MOST_UNROLLED_NODES
+    return steps <= _MOST_UNROLLED_STEPS and steps * len(op.body) <= _MOST_UNROLLED_NODES
 
 
 def regroup_products(graph: Graph, sizes: Mapping[str, int]) -> Graph:

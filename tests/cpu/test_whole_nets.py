@@ -54,7 +54,7 @@ def test_vgg_gets_winograd_where_it_pays_and_not_for_three_channels():
     assert all(methods[f"features.{index}"].startswith("winograd") for index in (7, 12, 19))
 
 
-@pytest.mark.parametrize("steps", [5, 800])
+@pytest.mark.parametrize("steps", [5, 70])
 @pytest.mark.parametrize(
     "layer",
     ["rnn(64)", "gru(65)", "lstm(64, bidirectional = true)", "gru(64) -> dense(300) -> relu -> lstm(70)"],
@@ -71,7 +71,7 @@ def test_recurrences_unrolled_in_a_scan_and_in_columns(layer, steps):
     weights, feeds = feeds_for(net, 3)
     compare(pipeline.forward_graph(net), weights, feeds, batch=32, threads=1)
     graph = compare(training.gradient(net, (), ["x"]), weights, feeds, batch=32)
-    assert any(isinstance(node.op, Scan) for node in graph.nodes()) == (steps == 800)
+    assert any(isinstance(node.op, Scan) for node in graph.nodes()) == (steps == 70)
 
 
 def test_tuning_times_once_and_then_gives_the_same_bytes(cli, tmp_path, monkeypatch):
