@@ -57,14 +57,9 @@ class Builder:
         return self._in_precision(pipeline.inference_graph(net, self.target, batch, self.timer))
 
     def session(
-        self,
-        graph: Graph,
-        sizes: Mapping[str, int],
-        weights: Mapping[str, np.ndarray],
-        threads: int,
-        flat: bool = False,
+        self, graph: Graph, sizes: Mapping[str, int], weights: Mapping[str, np.ndarray], threads: int
     ) -> Session:
-        return self.sessions(graph, sizes, weights, threads, flat)[0]
+        return self.sessions(graph, sizes, weights, threads)[0]
 
     def sessions(
         self,
