@@ -152,10 +152,13 @@ class Trainer:
         if which not in ("last", "best", "raw"):
             raise NetcError(f"there are no {which!r} weights", "choose from last, best, raw")
         if which != "best":
-            return self._learner.weights(which == "last" and self._learner.optimizer.ema is not None)
-        if not self._best:
+            weights = self._learner.weights(which == "last" and self._learner.optimizer.ema is not None)
+        elif self._best:
+            weights = self._learner.with_frozen(self._best)
+        else:
             raise NetcError("no weights have been validated", "give `fit` a val or a holdout")
-        return self._learner.with_frozen({name: values.copy() for name, values in self._best.items()})
+        # The frozen and the best ones are the trainer's own arrays, which the caller may change.
+        return {name: values.copy() for name, values in weights.items()}
 
     def save(self, path: str | os.PathLike[str], which: Literal["last", "best", "raw"] = "last") -> None:
         """Writes a model (.onnx) or weights (.safetensors), with the class names and preprocessing."""

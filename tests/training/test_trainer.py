@@ -128,3 +128,12 @@ def test_validation_images_too_small_for_the_net_are_refused_before_training():
     with pytest.raises(netc.SpecError):
         trainer.fit(large, val=small)
     assert trainer.steps == 0
+
+
+def test_changing_the_returned_weights_leaves_the_trainer_alone():
+    trainer = netc.Trainer(netc.load("zoo:lenet5"), freeze="conv1")
+    trainer.step(image=np.zeros((2, 1, 28, 28), np.float32), label=np.array([1, 2]))
+    before = {name: values.copy() for name, values in trainer.weights().items()}
+    for values in trainer.weights().values():
+        values[...] = 7
+    np.testing.assert_equal(trainer.weights(), before)
