@@ -87,4 +87,4 @@ def _trimmed(net: CheckedNet) -> CheckedNet:
 
 def _macs(net: CheckedNet) -> int:
     macs = sum(node.op.macs(node) for node in trace(results_of(net)))
-    return dims.fixed(dims.substitute(macs, {net.batch or "": 1}), "a cost")
+    return dims.evaluate(macs, {net.batch or "": 1})

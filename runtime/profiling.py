@@ -91,10 +91,10 @@ def profile_net(net: CheckedNet, sizes: Mapping[str, int], training: bool, engin
 def _random_arrays(net: CheckedNet, sizes: Mapping[str, int]) -> dict[str, np.ndarray]:
     random, arrays = np.random.default_rng(0), {}
     for name, value in (net.inputs | net.targets).items():
-        shape = [dims.fixed(dims.substitute(size, sizes), "a shape") for size in value.shape]
+        shape = [dims.evaluate(size, sizes) for size in value.shape]
         # Integers are the largest that they may be, so that no sequence is cut short.
-        highs = [dims.substitute(limit.high, sizes) for limit in net.ranges if limit.name == name]
-        whole = np.full(shape, min(highs, default=1), value.dtype)  # type: ignore[type-var]
+        highs = [dims.evaluate(limit.high, sizes) for limit in net.ranges if limit.name == name]
+        whole = np.full(shape, min(highs, default=1), value.dtype)
         arrays[name] = random.random(shape, np.float32) if value.dtype == "float32" else whole
     return arrays
 

@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -218,13 +218,13 @@ class Call:
             assert not session.bound, "a replay would ignore these bindings"
         session.bound = True
 
-    def bind(self, name: str, buffer: Buffer, offset: int = 0, shape: tuple[int, ...] | None = None) -> None:
+    def bind(self, name: str, buffer: Buffer, offset: int = 0) -> None:
         """Binds an input or output to the part of a buffer that starts `offset` values in."""
         session = self._session
         bind = self._binding.bind_input if name in session.inputs else self._binding.bind_output
-        shape = (session.inputs.get(name) or session.outputs[name])[1] if shape is None else shape  # type: ignore[assignment]
+        shape = cast(tuple[int, ...], (session.inputs.get(name) or session.outputs[name])[1])
         if session.replays and buffer.device.kind == "cpu":
-            assert shape is not None and name in session.outputs
+            assert name in session.outputs
             host = buffer.read()[offset : offset + math.prod(shape)]
             buffer, offset = Buffer(host, session.device), 0
             self._fetched.append((buffer, host))

@@ -184,6 +184,11 @@ def period(size: Dim) -> int:
     return math.lcm(*[d * period(n) for _, n, d in atoms if n is not None and isinstance(d, int)])
 
 
+def evaluate(size: Dim, values: Mapping[str, int]) -> int:
+    """The size as a number, where `values` has all its names."""
+    return fixed(substitute(size, values), "a number")
+
+
 def show(shape: Iterable[object]) -> str:
     return f"[{', '.join(map(str, shape))}]"
 

@@ -102,7 +102,7 @@ class Costs:
                 yield from self._repeated(node.op.body, repeats * self._number(node.op.length(node)))
 
     def _number(self, size: Dim) -> int:
-        return max(0, dims.fixed(dims.substitute(size, self.assumed), "a cost"))
+        return max(0, dims.evaluate(size, self.assumed))
 
     def _bytes(self, value: Value) -> int:
         return math.prod(map(self._number, value.shape)) * _BYTES[value.dtype] // self._batch

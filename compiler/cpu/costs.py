@@ -34,7 +34,7 @@ _TYPICAL_SIZE = 16
 
 def expected_size(size: dims.Dim, sizes: Mapping[str, int]) -> int:
     values = {name: sizes.get(name, _TYPICAL_SIZE) for name in dims.names(size)}
-    return max(1, dims.fixed(dims.substitute(size, values), "a cost"))
+    return max(1, dims.evaluate(size, values))
 
 
 def by_size(floats: float, cached: float, uncached: float) -> float:
