@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from onnx import GraphProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
+from netc.compiler.choice import Choice
 from netc.compiler.constants import Statics
 from netc.spec import dims
 from netc.spec.dims import Atom, Dim, Symbolic
@@ -38,7 +39,8 @@ def emit(graph: Graph) -> tuple[GraphProto, dict[str, Value]]:
 
 def _declaration(name: str, value: Value) -> ValueInfoProto:
     shape = [size if isinstance(size, int) else str(size) for size in value.shape]
-    return helper.make_tensor_value_info(name, ELEMENT_TYPES[value.dtype], shape)
+    known = not isinstance(value.op, Choice)
+    return helper.make_tensor_value_info(name, ELEMENT_TYPES[value.dtype], shape if known else None)
 
 
 class _Emitter:
@@ -53,6 +55,7 @@ class _Emitter:
         self._inputs = graph.inputs
         self._statics = Statics(graph)
         self._names = {value: name for name, value in graph.inputs.items()}
+        self._spelled: list[Value] = []
         self._made: dict[object, str] = {}
         self._counts: Counter[str] = Counter()
         self._path = ""
@@ -81,6 +84,7 @@ class _Emitter:
                 # Else ONNX Runtime loses the sizes' names here, and fuses less from here on.
                 self.shapes.append(_declaration(name, value))
             self._names[value] = name
+        self._spelled += node.outputs
 
     def _fresh(self, kind: str) -> str:
         name = f"{self._path}/{kind}"
@@ -106,13 +110,16 @@ class _Emitter:
         return ELEMENT_TYPES[dtype]
 
     def body(self, inputs: Sequence[Value], outputs: Sequence[Value]) -> GraphProto:
-        outer = self.nodes, self.shapes, self._path
-        self.nodes, self.shapes = [], []
+        outer = self.nodes, self.shapes, self._path, self._spelled
+        self.nodes, self.shapes, self._spelled = [], [], []
         self._names |= {value: self._fresh("Input") for value in inputs}
         results = {self._fresh("Output"): value for value in outputs}
         declared = self.write(results)
+        # Another body cannot see these, and has to compute them again.
+        for value in self._spelled:
+            del self._names[value]
         nodes, shapes = self.nodes, self.shapes
-        self.nodes, self.shapes, self._path = outer
+        self.nodes, self.shapes, self._path, self._spelled = outer
         arguments = [_declaration(self._names[value], value) for value in inputs]
         return helper.make_graph(nodes, self._fresh("Body"), arguments, declared, value_info=shapes)
 

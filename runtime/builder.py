@@ -59,26 +59,12 @@ class Builder:
     def session(
         self, graph: Graph, sizes: Mapping[str, int], weights: Mapping[str, np.ndarray], threads: int
     ) -> Session:
-        return self.sessions(graph, sizes, weights, threads)[0]
+        return self.load(self.lowered(graph, sizes, threads), weights, threads)
 
-    def sessions(
-        self,
-        graph: Graph,
-        sizes: Mapping[str, int],
-        weights: Mapping[str, np.ndarray],
-        threads: int,
-        flat: bool = False,
-        copies: int = 1,
-    ) -> list[Session]:
-        """`sizes` holds the values that the graph's symbolic sizes are expected to have.
-
-        `flat` outputs will be bound to flat buffers, so they may have any shape.
-        """
+    def lowered(self, graph: Graph, sizes: Mapping[str, int], threads: int) -> Graph:
+        """`sizes` holds the values that the graph's symbolic sizes are expected to have."""
         graph = self._in_precision(pipeline.lower(graph, self.target, sizes, self.timer, threads))
-        if self._would_replay(graph):
-            graph = without_loops(graph)
-        graph = pipeline.bare_outputs(graph) if flat else graph
-        return [self.load(graph, weights, threads) for _ in range(copies)]
+        return without_loops(graph) if self._would_replay(graph) else graph
 
     def load(self, graph: Graph, weights: Mapping[str, np.ndarray], threads: int) -> Session:
         from netc.runtime.session import graph_session

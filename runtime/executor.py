@@ -22,7 +22,7 @@ _FEW_WEIGHTS = 1_000_000
 
 
 class Executor:
-    """Takes the tuned path unless a `target` is given. It trusts its arrays, and threads may share it.
+    """It trusts its arrays, and threads may share it.
 
     `with_loss` also takes the targets, and gives `loss` and `loss.count`.
     """
@@ -31,15 +31,13 @@ class Executor:
         self,
         net: CheckedNet,
         weights: Arrays,
-        provider: str = "cpu",
         threads: int | None = None,
-        target: pipeline.Target | None = None,
         with_loss: bool = False,
         builder: Builder | None = None,
     ) -> None:
         self._net = net
         self._weights = weights
-        self._builder = builder = builder or Builder(provider, target)
+        self._builder = builder = builder or Builder()
         self._workers = Workers(threads or core_count())
         self._graph = pipeline.forward_graph(net, with_loss)
         self._specialiser = Specialiser(net)
@@ -93,10 +91,11 @@ class Executor:
     def _build(self, graph: Graph, expected: dict[str, int], in_chunks: bool) -> list[Session]:
         threads = self._workers.threads
         if not in_chunks:
-            return self._builder.sessions(graph, expected, self._weights, threads)
+            return [self._builder.session(graph, expected, self._weights, threads)]
         # Threads that share a session also share its memory, which slows a small net.
         small = sum(math.prod(self._net.weight(name).shape) for name in self._net.weights) < _FEW_WEIGHTS
-        return self._builder.sessions(graph, expected, self._weights, 1, copies=threads if small else 1)
+        graph = self._builder.lowered(graph, expected, 1)
+        return [self._builder.load(graph, self._weights, 1) for _ in range(threads if small else 1)]
 
 
 def _joined(parts: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:

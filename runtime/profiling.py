@@ -51,18 +51,10 @@ class _Recorder(Builder):
         self.loaded: list[Session] = []
         self.methods: dict[str, str] = {}
 
-    def sessions(
-        self,
-        graph: Graph,
-        sizes: Mapping[str, int],
-        weights: Mapping[str, np.ndarray],
-        threads: int,
-        flat: bool = False,
-        copies: int = 1,
-    ) -> list[Session]:
+    def lowered(self, graph: Graph, sizes: Mapping[str, int], threads: int) -> Graph:
         if self.target == "cpu":
             self.methods = chosen_methods(graph, sizes, self.timer, threads) | self.methods
-        return super().sessions(graph, sizes, weights, threads, flat, copies)
+        return super().lowered(graph, sizes, threads)
 
     def load(self, graph: Graph, weights: Mapping[str, np.ndarray], threads: int) -> Session:
         self.loaded.append(
@@ -123,8 +115,8 @@ def profile(subject: Subject, builder: Builder) -> Profile:
 def _own_times(events: list[dict[str, Any]]) -> Iterator[tuple[str, str, float]]:
     for event in events:
         kind = event["args"]["op_name"]
-        # A Scan's time is that of its body, whose nodes have events of their own.
-        if kind != "Scan":
+        # The time of these is that of their bodies, whose nodes have events of their own.
+        if kind not in ("Scan", "If"):
             block = re.match(r"(?:fused )?([\w.]*)/", event["name"])
             yield block[1] if block else "", kind, event["dur"]
 

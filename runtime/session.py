@@ -166,14 +166,14 @@ def graph_session(
 ) -> Session:
     from netc.compiler.onnx_file import write_model
     from netc.compiler.replay import gives_gradients
+    from netc.compiler.stages import STAGE
 
+    frugal = device.kind == "cpu" and (gives_gradients(graph) or STAGE in graph.inputs)
     # Through a file, so that the weights are in memory only once, and may pass 2 GiB.
     with scratch_folder() as folder:
         write_model(graph, weights, path := folder / "model.onnx")
         with _reworded(f"ONNX Runtime cannot load `{graph.name}`"):
-            return Session(
-                path, device, threads, profile, replay, device.kind == "cpu" and gives_gradients(graph)
-            )
+            return Session(path, device, threads, profile, replay, frugal)
 
 
 class Buffer:
@@ -218,11 +218,12 @@ class Call:
             assert not session.bound, "a replay would ignore these bindings"
         session.bound = True
 
-    def bind(self, name: str, buffer: Buffer, offset: int = 0) -> None:
+    def bind(self, name: str, buffer: Buffer, offset: int = 0, shape: tuple[int, ...] | None = None) -> None:
         """Binds an input or output to the part of a buffer that starts `offset` values in."""
         session = self._session
         bind = self._binding.bind_input if name in session.inputs else self._binding.bind_output
-        shape = cast(tuple[int, ...], (session.inputs.get(name) or session.outputs[name])[1])
+        if shape is None:
+            shape = cast(tuple[int, ...], (session.inputs.get(name) or session.outputs[name])[1])
         if session.replays and buffer.device.kind == "cpu":
             assert name in session.outputs
             host = buffer.read()[offset : offset + math.prod(shape)]
@@ -230,14 +231,17 @@ class Call:
             self._fetched.append((buffer, host))
         bind(name, buffer.device.kind, buffer.device.index, np.float32, shape, buffer.address + 4 * offset)
 
+    def feed(self, arrays: Mapping[str, np.ndarray]) -> None:
+        """Gives inputs that are not bound to a buffer. They stay until they are given again."""
+        if self._session.replays:
+            self._stage(arrays)
+        else:
+            for name, array in arrays.items():
+                self._binding.bind_cpu_input(name, array)
+
     def run(self, arrays: Mapping[str, np.ndarray]) -> None:
-        """`arrays` holds the inputs that are not bound."""
         with _reworded("the model cannot run on this batch"):
-            if self._session.replays:
-                self._stage(arrays)
-            else:
-                for name, array in arrays.items():
-                    self._binding.bind_cpu_input(name, array)
+            self.feed(arrays)
             self._session.native.run_with_iobinding(self._binding)
             for buffer, host in self._fetched:
                 host[...] = buffer.read()

@@ -1,5 +1,6 @@
 """Applies the optimizer to all weights at once, in place."""
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -10,7 +11,7 @@ from netc.runtime.builder import Builder
 from netc.runtime.flat import LINE, aligned_zeros
 from netc.runtime.providers import CPU
 from netc.runtime.session import Buffer, Call
-from netc.runtime.workers import Workers
+from netc.runtime.workers import Job
 
 # On a CPU the update goes row by row, so that its ten or so passes over a row stay in the cache.
 _ROW = 32_768
@@ -21,10 +22,10 @@ _VALUES_PER_THREAD = 100_000
 class Updater:
     """Holds the flat weights, the optimizer's slots, and a gradient buffer for each shard."""
 
-    def __init__(self, optimizer: Optimizer, values: int, builder: Builder, workers: Workers) -> None:
-        self._optimizer, self._builder, self._workers = optimizer, builder, workers
+    def __init__(self, optimizer: Optimizer, values: int, builder: Builder, threads: int) -> None:
+        self._optimizer, self._builder = optimizer, builder
         self._device = device = builder.device
-        self._parts = max(1, min(workers.threads, values // _VALUES_PER_THREAD)) if device == CPU else 1
+        self._parts = max(1, min(threads, values // _VALUES_PER_THREAD)) if device == CPU else 1
         rows = -(-values // (self._parts * _ROW))
         self._shape = (rows, -(-values // (self._parts * rows * LINE)) * LINE)
         self.size = self._parts * rows * self._shape[1]
@@ -44,14 +45,18 @@ class Updater:
             self._gradients[shard] = Buffer(aligned_zeros(self.size), self._device)
         return self._gradients[shard]
 
-    def update(self, shards: int, step: int, lr: float) -> None:
-        """One update from the sum of the first `shards` gradient buffers."""
+    def stages(self, shards: int, step: int, lr: float, wanted: Callable[[], bool]) -> list[list[Job]]:
+        """One update from the sum of the first `shards` gradient buffers, if it is still `wanted` by then."""
         if shards not in self._calls:
             self._prepare(shards)
-        if shards in self._clipping:
-            self._clipping[shards].run({})
         scalars: dict[str, np.ndarray] = {"step": np.array(step, np.int64), "lr": np.array(lr, np.float32)}
-        self._workers.run([partial(call.run, scalars) for call in self._calls[shards]])
+
+        def update(call: Call) -> None:
+            if wanted():
+                call.run(scalars)
+
+        updates: list[Job] = [partial(update, call) for call in self._calls[shards]]
+        return [[partial(self._clipping[shards].run, {})], updates] if shards in self._clipping else [updates]
 
     def _prepare(self, shards: int) -> None:
         optimizer, by_rows = self._optimizer, self._device == CPU

@@ -1,9 +1,12 @@
 """Threads that each run a session on their part of a batch. ONNX Runtime releases the GIL meanwhile."""
 
 import os
+import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
-from itertools import pairwise
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from itertools import chain, pairwise
+
+Job = Callable[[], object]
 
 
 def core_count() -> int:
@@ -26,16 +29,43 @@ class Workers:
         self._pool = ThreadPoolExecutor(max(1, self.threads - 1), "netc")
         self._process = os.getpid()
 
-    def run(self, jobs: Sequence[Callable[[], object]]) -> None:
-        """Runs the jobs at once, the first on this thread. None outlives the call, even if one fails."""
+    def run(self, *stages: Sequence[Job]) -> None:
+        """Runs a stage's jobs at once, the first on this thread. None outlives the call, even if one fails.
+
+        Waking a thread takes as long as a small job, so the threads go on from stage to stage by themselves.
+        With several stages they wait for each other, so only one caller at a time may give those.
+        """
         # A forked process inherits the pool without its threads.
         if self._process != os.getpid():
             self._start()
-        others = [self._pool.submit(job) for job in jobs[1:]]
+        count = max(map(len, stages), default=0)
+        if count <= 1:
+            for job in chain(*stages):
+                job()
+            return
+        barrier, failures = threading.Barrier(count), []
+
+        def work(thread: int) -> None:
+            try:
+                for number, jobs in enumerate(stages):
+                    if number:
+                        barrier.wait()
+                    if thread < len(jobs):
+                        jobs[thread]()
+            except BaseException as error:
+                failures.append(error)
+                barrier.abort()
+
+        others: list[Future[None]] = []
         try:
-            jobs[0]()
+            others.extend(self._pool.submit(work, thread) for thread in range(1, count))
+            work(0)
             for other in others:
                 other.result()
         except BaseException:
+            barrier.abort()
             wait(others)
             raise
+        # The later ones only found the barrier broken.
+        if failures:
+            raise failures[0]

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from netc.compiler.cpu import costs
+from netc.compiler.exchange import exchange_count
 from netc.spec import dims
 from netc.spec.graph import Graph, Node
 from netc.spec.primitives.leaves import Input, Weight
@@ -69,13 +70,14 @@ def inference_chunks(graph: Graph, sizes: Mapping[str, int], batch: str, threads
 def training_shards(graph: Graph, sizes: Mapping[str, int], batch: str, threads: int) -> int:
     """Each shard handles every weight by itself, so large weights favour threads inside operators."""
     work, examples = _work(graph, sizes, batch), sizes[batch]
+    exchanges = exchange_count(graph, batch) * (_HANDOVER + _CALL)
 
     def time(shards: int) -> float:
         # Threads inside an operator lose some time to sharing its data, and wait for each other after each.
         inside = threads // shards
         arithmetic = (examples * work.nanoseconds / shards + work.weights * 0.6) / inside
         waiting = work.nodes * costs.NODE * (3 if inside > 1 else 1)
-        reduction = (shards - 1) * (_HANDOVER + work.weights * 0.15 / threads)
+        reduction = (shards - 1) * (_HANDOVER + work.weights * 0.15 / threads) + (shards > 1) * exchanges
         return arithmetic * (1.3 if inside > 1 else 1) + waiting + reduction
 
     most = min(threads, examples, 1 + _SPARE_GRADIENTS // max(1, work.weights))

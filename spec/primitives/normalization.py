@@ -30,8 +30,7 @@ class BatchNorm(Primitive):
         return [(x.dtype, x.shape), (x.dtype, weight.shape), (x.dtype, weight.shape)]
 
     def training(self, x: Value, weight: Value, bias: Value, *stored: Value) -> list[Value]:
-        y, average, variance = Node(BatchStatisticsNorm(self.eps), [x, weight, bias]).outputs
-        others = scalar(dims.product(x.shape[:1] + x.shape[2:]) - 1)
+        y, average, variance, others = Node(BatchStatisticsNorm(self.eps), [x, weight, bias]).outputs
         # A single value per channel says nothing about the variance, so it changes no statistic.
         rate = binary("Min", others, 1) * self.momentum
         unbiased = variance * ((others + 1) / binary("Max", others, 1))
@@ -62,29 +61,55 @@ def _other_axes(x: Value) -> list[int]:
     return [0, *range(2, x.rank)]
 
 
+class Pooling:
+    """Takes batch norm's statistics from the examples at hand to the whole batch. Here those are the same."""
+
+    def count(self, x: Value) -> Dim:
+        """The values of each channel."""
+        return dims.product(x.shape[:1] + x.shape[2:])
+
+    def sums(self, *vectors: Value) -> Sequence[Value]:
+        return vectors
+
+    def moments(self, average: Value, variance: Value) -> tuple[Value, Value]:
+        return average, variance
+
+
+_WHOLE_BATCH = Pooling()
+
+
+def _centred(x: Value) -> tuple[Value, Value]:
+    average = mean(x, _other_axes(x))
+    return x - along(average, 1, x.rank), average
+
+
 @primitive
 class BatchStatisticsNorm(Primitive):
-    """Batch norm with the batch's own statistics. Results: y, the mean and the biased variance.
+    """Batch norm with the batch's own statistics.
 
+    Results: y, the mean, the biased variance, and one less than the number of values that they are from.
     ONNX Runtime's own training mode overwrites its inputs, so this has no spelling.
     """
 
     eps: float
 
-    types = BatchNorm.types
+    def types(self, x: Value, weight: Value, bias: Value) -> Sequence[Type]:
+        return [(x.dtype, shape) for shape in (x.shape, weight.shape, weight.shape, ())]
 
     def gradient(self, node: Node, g: Value | None, *for_statistics: Value | None) -> Gradients:
         x, weight, _ = node.inputs
         if g is None:
             return None, None, None
-        return Node(BatchNormGradient(self.eps), [g, x, weight, *node.outputs[1:]]).outputs
+        return Node(BatchNormGradient(self.eps), [g, x, weight, *node.outputs[1:3]]).outputs
 
-    def expand(self, x: Value, weight: Value, bias: Value) -> Sequence[Value]:
-        average = mean(x, _other_axes(x))
-        centred = x - along(average, 1, x.rank)
-        variance = mean(centred * centred, _other_axes(x))
+    def expand(self, *inputs: Value, pooling: Pooling = _WHOLE_BATCH) -> Sequence[Value]:
+        x, weight, bias = inputs
+        centred, centre = _centred(x)
+        average, variance = pooling.moments(centre, mean(centred * centred, _other_axes(x)))
         scale = weight / unary("Sqrt", variance + self.eps)
-        return centred * along(scale, 1, x.rank) + along(bias, 1, x.rank), average, variance
+        shift = bias if centre is average else bias + (centre - average) * scale
+        y = centred * along(scale, 1, x.rank) + along(shift, 1, x.rank)
+        return [y, average, variance, scalar(pooling.count(x) - 1)]
 
     def across(self, node: Node) -> Iterable[Dim]:
         return node.inputs[0].shape
@@ -99,15 +124,15 @@ class BatchNormGradient(Primitive):
     def types(self, g: Value, x: Value, weight: Value, *statistics: Value) -> Sequence[Type]:
         return [(x.dtype, x.shape), (x.dtype, weight.shape), (x.dtype, weight.shape)]
 
-    def expand(self, g: Value, x: Value, weight: Value, average: Value, variance: Value) -> Sequence[Value]:
-        count = dims.product(x.shape[:1] + x.shape[2:])
-        centred = x - along(average, 1, x.rank)
-        deviation = unary("Sqrt", variance + self.eps)
+    def expand(self, *inputs: Value, pooling: Pooling = _WHOLE_BATCH) -> Sequence[Value]:
+        g, x, weight, average, variance = inputs
+        centred, centre = _centred(x)
+        deviation, apart = unary("Sqrt", variance + self.eps), centre - average
         for_bias = total(g, _other_axes(x))
-        for_weight = total(g * centred, _other_axes(x)) / deviation
+        for_weight = (total(g * centred, _other_axes(x)) + apart * for_bias) / deviation
+        offset, slope = (whole / pooling.count(x) for whole in pooling.sums(for_bias, for_weight / deviation))
         slope, offset, scale = (
-            along(v, 1, x.rank)
-            for v in (for_weight / deviation / count, for_bias / count, weight / deviation)
+            along(v, 1, x.rank) for v in (slope, offset + apart * slope, weight / deviation)
         )
         return (g - offset - centred * slope) * scale, for_weight, for_bias
 

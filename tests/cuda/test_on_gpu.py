@@ -58,7 +58,7 @@ def draw_batch(net, examples, rng):
 def test_steps_follow_the_cpus(name):
     net, rng = load(f"zoo:{name}"), np.random.default_rng(0)
     weights, optimizer = load_weights(net, None), Optimizer("momentum", clip=1, ema=0.5)
-    cpu, gpu = (Stepper(net, weights, optimizer, provider=provider) for provider in ("cpu", "cuda"))
+    cpu, gpu = (Stepper(net, weights, optimizer, builder=Builder(provider)) for provider in ("cpu", "cuda"))
     # A recording must take each new batch, and be right again after another batch size has run.
     for examples in (8, 8, 8, 3, 8):
         arrays = draw_batch(net, examples, rng)

@@ -85,7 +85,7 @@ def test_ranks_whose_threads_split_their_shares(cli, tmp_path):
     words = job(tmp_path, DROPOUT, points(42), "--batch 13 --epochs 2 --optimizer sgd --lr 0.1 --threads 2")
     assert cli("train", *words, tmp_path / "one").status == 0
     # The net is too small for a split to pay.
-    splitting = "import netc.runtime.stepper as s; s.training_shards = lambda _, at, n, t: min(t, at[n])"
+    splitting = "import netc.runtime.shards as s; s.training_shards = lambda _, at, n, t: min(t, at[n])"
     status, _, err = finish(start(2, *words, tmp_path / "two", before=splitting))
     assert status == 0, err
     assert_same_run(tmp_path / "two", tmp_path / "one")

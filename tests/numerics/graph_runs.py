@@ -20,7 +20,7 @@ from netc.compiler import pipeline, training
 from netc.compiler.cpu.convolutions import candidates
 from netc.compiler.onnx_file import write_model
 from netc.compiler.optimizers import Optimizer
-from netc.runtime import executor, stepper
+from netc.runtime import executor, shards, stepper
 from netc.spec import dims
 from netc.spec.primitives.leaves import Input
 from netc.spec.primitives.reductions import total
@@ -115,7 +115,7 @@ def every_model(net, weights, wrt=None, frozen=(), choices=range(99)):
 def always_splitting():
     """Makes the engines split every batch that they may, though these nets are too small for it to pay."""
     with (
-        mock.patch.object(stepper, "training_shards", lambda _, sizes, n, threads: min(threads, sizes[n])),
+        mock.patch.object(shards, "training_shards", lambda _, sizes, n, threads: min(threads, sizes[n])),
         mock.patch.object(executor, "inference_chunks", lambda _, sizes, n, threads: sizes[n]),
     ):
         yield

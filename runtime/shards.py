@@ -1,0 +1,123 @@
+"""Divides a training batch among threads, and binds each one's session to the memory that it works in."""
+
+from collections.abc import Callable, Collection, Mapping
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from netc.compiler import pipeline
+from netc.compiler.cpu.batches import training_shards
+from netc.compiler.exchange import can_exchange, exchange_count, with_exchanges
+from netc.compiler.rewrite import fix_sizes
+from netc.compiler.stages import EXCHANGED, STAGE, Stage, in_stages
+from netc.runtime.builder import Builder
+from netc.runtime.flat import aligned_zeros
+from netc.runtime.providers import CPU
+from netc.runtime.session import Buffer, Call, Session
+from netc.runtime.sizes import Sizes, Specialiser, nearby
+from netc.runtime.workers import Job, even_parts
+from netc.spec.graph import Graph
+from netc.spec.net import CheckedNet
+
+# For a shard and the name of a stored input or an output: its buffer, and the offset in that.
+Memory = Callable[[int, str], tuple[Buffer, int]]
+# A run sees two batch sizes. Past this many, the batch stays symbolic.
+_MOST_FIXED = 6
+
+
+class Shard(NamedTuple):
+    # Each stage's call, with the inputs that it takes anew at every step.
+    stages: list[tuple[Call, list[str]]]
+    # The examples that it takes.
+    start: int
+    stop: int
+
+    def jobs(self, arrays: Mapping[str, np.ndarray]) -> list[Job]:
+        return [partial(call.run, {name: arrays[name] for name in names}) for call, names in self.stages]
+
+
+class Sharder:
+    """The gradient graph takes the `stored` inputs from `memory`, and holds the `fixed` weights."""
+
+    def __init__(
+        self,
+        net: CheckedNet,
+        graph: Graph,
+        fixed: Mapping[str, np.ndarray],
+        stored: Collection[str],
+        memory: Memory,
+        builder: Builder,
+        threads: int,
+        splits: bool,
+    ) -> None:
+        self.specialiser = Specialiser(net)
+        self._net, self._graph, self._fixed, self._stored = net, graph, fixed, stored
+        self._memory, self._builder, self._threads = memory, builder, threads
+        self._batch = net.batch or ""
+        self._splits = splits and builder.device == CPU and can_exchange(graph, self._batch)
+        self._exchanges = exchange_count(graph, self._batch) > 0
+        self._plans: dict[Sizes, list[Shard]] = {}
+        self._stages: dict[object, list[tuple[Call, list[str]]]] = {}
+        # By name and shard. Batches of several sizes use the same memory, if it is large enough.
+        self._scratch: dict[tuple[str, int], list[Buffer]] = {}
+
+    def expect_varying_sizes(self) -> None:
+        self.specialiser.varying = True
+        self._plans.clear()
+
+    def shards(self, sizes: dict[str, int]) -> list[Shard]:
+        key = tuple(sizes.items())
+        if key not in self._plans:
+            self._plans[key] = self._plan(sizes) if sizes.get(self._batch, 1) else []
+        return self._plans[key]
+
+    def _plan(self, sizes: dict[str, int]) -> list[Shard]:
+        exact, whole = dict(self.specialiser.fixed(sizes)), sizes.get(self._batch, 1)
+        is_fixed = not self.specialiser.varying and len(self._plans) < _MOST_FIXED
+        # Stages pass tensors on in memory that is laid out beforehand, which takes fixed sizes.
+        splits = self._splits and (not self._exchanges or (is_fixed and len(exact) == len(sizes) - 1))
+        count = training_shards(self._graph, sizes, self._batch, self._threads) if splits else 1
+        exchanges = self._exchanges and count > 1
+        graph = with_exchanges(self._graph, self._batch, count, whole) if exchanges else self._graph
+        threads, lowered, shards = self._threads // count, {}, []
+        for index, (start, stop) in enumerate(even_parts(whole, count)):
+            examples = stop - start if is_fixed else nearby(stop - start)
+            expected = pipeline.tuning_sizes(self._net, examples)
+            known = exact | expected if is_fixed else exact
+            # Each has its own session: threads that share one also share its memory, which slows both.
+            key = (*known.items(), examples, exchanges and whole, count, index)
+            if key not in self._stages:
+                if examples not in lowered:
+                    lowered[examples] = self._builder.lowered(fix_sizes(graph, known), expected, threads)
+                self._stages[key] = self._load(pipeline.bare_outputs(lowered[examples]), index, threads)
+            shards.append(Shard(self._stages[key], start, stop))
+        return shards
+
+    def _load(self, graph: Graph, shard: int, threads: int) -> list[tuple[Call, list[str]]]:
+        graph, stages, floats = in_stages(graph, self._stored, shard)
+        session = self._builder.load(graph, self._fixed, threads)
+        scratch = {name: self._room(name, shard * (name != EXCHANGED), size) for name, size in floats.items()}
+        calls = [Call(session) for _ in stages]
+        for number, (call, stage) in enumerate(zip(calls, stages, strict=True)):
+            for name, (memory, offset, shape) in stage.places.items():
+                buffer, start = (scratch[memory], 0) if memory in scratch else self._memory(shard, memory)
+                call.bind(name, buffer, start + offset, shape)
+            if STAGE in session.inputs:
+                call.feed(_blanks(session, stage) | {STAGE: np.array(number, np.int64)})
+        return [(call, stage.feeds) for call, stage in zip(calls, stages, strict=True)]
+
+    def _room(self, name: str, shard: int, floats: int) -> Buffer:
+        buffers = self._scratch.setdefault((name, shard), [])
+        if not buffers or buffers[-1].read().size < floats:
+            buffers.append(Buffer(aligned_zeros(max(1, floats)), CPU))
+        return buffers[-1]
+
+
+def _blanks(session: Session, stage: Stage) -> dict[str, np.ndarray]:
+    """A session wants all its inputs, also those that only other stages read."""
+    return {
+        name: np.empty([size if isinstance(size, int) else 1 for size in shape], dtype)
+        for name, (dtype, shape) in session.inputs.items()
+        if name not in stage.places
+    }
