@@ -16,7 +16,7 @@ from netc.spec.primitives.recurrent import Recurrent
 from netc.spec.primitives.scan import Scan
 
 # Waking a Python thread and hearing back from it, and calling a session.
-_HANDOVER = 60_000
+_HANDOVER = 40_000
 _CALL = 25_000
 # The floats that one core's own cache holds of a few tensors at a time.
 _PRIVATE_CACHE = 100_000
@@ -78,7 +78,8 @@ def training_shards(graph: Graph, sizes: Mapping[str, int], batch: str, threads:
         arithmetic = (examples * work.nanoseconds / shards + work.weights * 0.6) / inside
         waiting = work.nodes * costs.NODE * (3 if inside > 1 else 1)
         reduction = (shards - 1) * (_HANDOVER + work.weights * 0.15 / threads) + (shards > 1) * exchanges
-        return arithmetic * (1.3 if inside > 1 else 1) + waiting + reduction
+        # They also go on spinning while the update's threads want their cores.
+        return arithmetic * (1.3 if inside > 1 else 1) + waiting + reduction + (inside > 1) * _HANDOVER
 
     most = min(threads, examples, 1 + _SPARE_GRADIENTS // max(1, work.weights))
     return min(range(1, max(1, most) + 1), key=time)

@@ -1,5 +1,6 @@
 """Carries out a Plan: rewrites its nodes to work in the row layout, with conversions where layouts meet."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -47,6 +48,7 @@ class _Layout:
             and partner.inputs[0].node.serial < node.serial < partner.serial
         }
         self.kernel_gradients: dict[Node, Value | None] = {}
+        self.orders: Counter[bytes] = Counter()
 
     def rule(self, node: Node, inputs: list[Value]) -> Results:
         self.new.update(zip(node.inputs, inputs, strict=True))
@@ -63,6 +65,10 @@ class _Layout:
             self.rows[value] = Rows.of(self.new[value])
         return self.rows[value]
 
+    def _base(self, operands: list[Rows]) -> Rows:
+        """The order of rows that operands meet in: the one that most convolutions have given so far."""
+        return min(operands, key=lambda x: (not x.is_dense, -self.orders[x.order], x.value.node.serial)).dense
+
     def _wide(self, rows: Rows) -> Wide:
         return Wide(rows, self.plan.expected(rows.batch))
 
@@ -78,6 +84,7 @@ class _Layout:
                 followers, finish = self._finish(node, *inputs[2:])
                 y = self.plan.methods[node].forward(x, to_taps(inputs[1]), window, sizes, finish)
                 self.absorbed |= dict.fromkeys(followers, y)
+                self.orders[y.order] += 1
                 return [y]
             case ConvTranspose(window):
                 partner = self.partners.get(node)
@@ -109,7 +116,7 @@ class _Layout:
                 return [pools.average_pool_gradient(x, window, sizes)]
             case Concat():
                 parts = [self._rows(part) for part in node.inputs]
-                base = _base(parts)
+                base = self._base(parts)
                 return [base.holding(concat([part.ordered_as(base) for part in parts], 2))]
             case Split(widths):
                 return [x.holding(part) for part in split(x.value, widths, 2)]
@@ -166,7 +173,7 @@ class _Layout:
 
     def _elementwise(self, node: Node, inputs: list[Value]) -> Rows:
         y = node.output
-        base = _base([self._rows(x) for x in node.inputs if x.shape == y.shape])
+        base = self._base([self._rows(x) for x in node.inputs if x.shape == y.shape])
         wide = self._wide(base)
         padded = [(1,) * (y.rank - x.rank) + x.shape for x in inputs]
         # Numbers and per-channel vectors can be spread along long rows; anything else broadcasts as it is.
@@ -189,8 +196,3 @@ class _Layout:
 def _rises(activation: Primitive) -> bool:
     """Whether it commutes with a maximum."""
     return isinstance(activation, Clip) or getattr(activation, "name", "") in ("Relu", "Sigmoid", "Tanh")
-
-
-def _base(operands: list[Rows]) -> Rows:
-    """The order of rows that operands meet in: the oldest one's, which most other values already have."""
-    return min(operands, key=lambda rows: (not rows.is_dense, rows.value.node.serial)).dense

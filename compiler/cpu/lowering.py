@@ -6,6 +6,7 @@ from netc.compiler.cpu.columns import to_columns
 from netc.compiler.cpu.convolutions import Timer
 from netc.compiler.cpu.elementwise import faster_elementwise
 from netc.compiler.cpu.layout import to_rows
+from netc.compiler.cpu.loops import in_loops
 from netc.compiler.cpu.plan import Plan
 from netc.compiler.cpu.recurrence import faster_recurrence, regroup_products
 from netc.compiler.rewrite import expand, merge_duplicates
@@ -19,7 +20,9 @@ def lower_for_cpu(graph: Graph, sizes: Mapping[str, int], timer: Timer | None, t
     graph = _prepared(faster_recurrence(graph, sizes, threads))
     graph = to_rows(graph, Plan(graph, sizes, timer, threads))
     graph = expand(graph, lambda node: isinstance(node.op, Linear | OuterSum) and not node.op.spells(node))
-    return to_columns(regroup_products(simplify(graph), sizes), sizes)
+    graph = to_columns(regroup_products(simplify(graph), sizes), sizes)
+    # Threads inside operators gain nothing on pieces as small as these.
+    return in_loops(simplify(graph), sizes) if threads == 1 else graph
 
 
 def _prepared(graph: Graph) -> Graph:

@@ -13,7 +13,7 @@ import numpy as np
 from netc.compiler.constants import array
 from netc.spec import dims
 from netc.spec.dims import Dim
-from netc.spec.graph import Value
+from netc.spec.graph import Primitive, Type, Value, primitive
 from netc.spec.primitives.indexing import Gather
 from netc.spec.primitives.movement import broadcast, concat, reshape, swap_axes, transpose, zeros
 from netc.spec.primitives.products import matmul
@@ -68,6 +68,11 @@ class Rows:
     @property
     def channels(self) -> int:
         return fixed(self.value.shape[2:])[0]
+
+    @cached_property
+    def order(self) -> bytes:
+        """Equal for equal tables."""
+        return self.table.tobytes()
 
     @cached_property
     def is_dense(self) -> bool:
@@ -203,6 +208,19 @@ class Wide:
         return reshape(sum_rows(partial), (self.rows.channels,))
 
 
+@primitive
+class SumRows(Primitive):
+    """A matrix's rows, weighted and added up: [1, columns]."""
+
+    weight: float
+
+    def types(self, matrix: Value) -> Sequence[Type]:
+        return [(matrix.dtype, (1, matrix.shape[1]))]
+
+    def expand(self, matrix: Value) -> Value:
+        # A product with ones is faster than ReduceSum.
+        return matmul(broadcast(array(np.array([[self.weight]], np.float32)), (1, matrix.shape[0])), matrix)
+
+
 def sum_rows(matrix: Value, weight: float = 1) -> Value:
-    """[1, columns]. A product with ones is faster than ReduceSum."""
-    return matmul(broadcast(array(np.array([[weight]], np.float32)), (1, matrix.shape[0])), matrix)
+    return SumRows(weight)(matrix)
