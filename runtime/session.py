@@ -16,6 +16,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 from netc.runtime.providers import Device, device_of
 from netc.runtime.workers import core_count
+from netc.spec import dims
 from netc.spec.errors import NetcError
 from netc.spec.files import scratch_folder
 from netc.spec.graph import Graph
@@ -35,6 +36,7 @@ Signature = dict[str, tuple[str, tuple[int | str, ...]]]
 _TYPES = {"tensor(float)": "float32", "tensor(double)": "float64"}
 _FATAL_ONLY = 4
 _SPIN_MICROSECONDS = "300"
+_SMALL_FLOATS = 20_000_000
 
 _SESSIONS: weakref.WeakSet[Any] = weakref.WeakSet()
 
@@ -101,6 +103,7 @@ class Session:
         profile: Path | None = None,
         replay: bool = False,
         frugal: bool = False,
+        small: bool = False,
     ) -> None:
         options = onnxruntime.SessionOptions()
         options.log_severity_level = _FATAL_ONLY
@@ -110,7 +113,9 @@ class Session:
         options.add_session_config_entry("session.intra_op.spin_duration_us", _SPIN_MICROSECONDS)
         if frugal:
             # Freeing each tensor after its last use, in the order written, halves a step's peak memory.
-            options.enable_mem_pattern = options.enable_mem_reuse = False
+            options.enable_mem_reuse = False
+            # One block for all tensors makes each node faster, but comes on top of the first run's memory.
+            options.enable_mem_pattern = small
             options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
         if profile is not None:
             options.enable_profiling, options.profile_file_prefix = True, str(profile)
@@ -173,7 +178,13 @@ def graph_session(
     with scratch_folder() as folder:
         write_model(graph, weights, path := folder / "model.onnx")
         with _reworded(f"ONNX Runtime cannot load `{graph.name}`"):
-            return Session(path, device, threads, profile, replay, frugal)
+            return Session(path, device, threads, profile, replay, frugal, frugal and _is_small(graph))
+
+
+def _is_small(graph: Graph) -> bool:
+    """Whether all its tensors are known to take little memory."""
+    sizes = [dims.product(y.shape) for node in graph.nodes() for y in node.outputs]
+    return isinstance(floats := sum(sizes), int) and floats <= _SMALL_FLOATS
 
 
 class Buffer:

@@ -15,8 +15,8 @@ from netc.runtime.workers import Job
 
 # On a CPU the update goes row by row, so that its ten or so passes over a row stay in the cache.
 _ROW = 32_768
-# Fewer values than this are not worth waking a thread for.
-_VALUES_PER_THREAD = 100_000
+# The fewest values that are worth a thread that is at hand, and one that has to be woken.
+_PART, _WAKING = 10_000, 60_000
 
 
 class Updater:
@@ -25,7 +25,7 @@ class Updater:
     def __init__(self, optimizer: Optimizer, values: int, builder: Builder, threads: int) -> None:
         self._optimizer, self._builder = optimizer, builder
         self._device = device = builder.device
-        self._parts = max(1, min(threads, values // _VALUES_PER_THREAD)) if device == CPU else 1
+        self._parts = max(1, min(threads, values // _PART)) if device == CPU else 1
         rows = -(-values // (self._parts * _ROW))
         self._shape = (rows, -(-values // (self._parts * rows * LINE)) * LINE)
         self.size = self._parts * rows * self._shape[1]
@@ -51,11 +51,14 @@ class Updater:
             self._prepare(shards)
         scalars: dict[str, np.ndarray] = {"step": np.array(step, np.int64), "lr": np.array(lr, np.float32)}
 
-        def update(call: Call) -> None:
-            if wanted():
-                call.run(scalars)
+        threads = min(self._parts, max(shards, self.size // _WAKING))
 
-        updates: list[Job] = [partial(update, call) for call in self._calls[shards]]
+        def update(thread: int) -> None:
+            if wanted():
+                for call in self._calls[shards][thread::threads]:
+                    call.run(scalars)
+
+        updates: list[Job] = [partial(update, thread) for thread in range(threads)]
         return [[partial(self._clipping[shards].run, {})], updates] if shards in self._clipping else [updates]
 
     def _prepare(self, shards: int) -> None:
