@@ -65,7 +65,7 @@ def merge_duplicates(graph: Graph) -> Graph:
             return None
         key = (node.op.key(), *inputs)
         if key not in made:
-            made[key] = node.outputs if tuple(inputs) == node.inputs else Node(node.op, inputs).outputs
+            made[key] = Node(node.op, inputs).outputs if inputs else node.outputs
         return made[key]
 
     return rewrite(graph, rule)

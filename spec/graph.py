@@ -250,6 +250,8 @@ def replay(
     from netc.spec.primitives.scan import Scan
 
     token = _origin.set(None)
+    # Nodes run in the order they were made. One left as it was would move ahead of all that are new.
+    untouched = True
     try:
         for node in nodes:
             _origin.set(node.origin)
@@ -258,7 +260,9 @@ def replay(
             if results is None and isinstance(node.op, Scan):
                 results = node.op.rebuild(inputs, rule)
             elif results is None:
-                results = node.outputs if tuple(inputs) == node.inputs else Node(node.op, inputs).outputs
+                stays = not inputs or (untouched and tuple(inputs) == node.inputs)
+                results = node.outputs if stays else Node(node.op, inputs).outputs
+            untouched = untouched and results is node.outputs
             replaced.update(zip(node.outputs, as_values(results), strict=True))
     finally:
         _origin.reset(token)
