@@ -3,8 +3,9 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 
-from netc.compiler.rewrite import expand
-from netc.spec.graph import Gradients, Graph, Node, Value, made_by, replay, trace
+from netc.compiler.rewrite import Results, expand, rewrite, use_counts
+from netc.spec.graph import Gradients, Graph, Node, Value, made_by, primitive, replay, trace
+from netc.spec.primitives.elementwise import Binary, Elementwise, Unary
 from netc.spec.primitives.leaves import placeholder
 from netc.spec.primitives.movement import zeros
 from netc.spec.primitives.products import OuterSum
@@ -17,7 +18,35 @@ Terms = defaultdict[Value, list[Value]]
 
 def differentiable(graph: Graph) -> Graph:
     """A copy in which every node has a gradient rule. `gradients` may add results to its scans."""
-    return expand(graph, lambda node: node.op.has("expand") and not node.op.has("gradient"))
+    graph = expand(graph, lambda node: node.op.has("expand") and not node.op.has("gradient"))
+    uses = use_counts(graph)
+
+    def rule(node: Node, inputs: list[Value]) -> Results:
+        if not (isinstance(node.op, Binary) and node.op.name == "Mul" and inputs[0].shape == inputs[1].shape):
+            return None
+        for old, gate, x in zip(node.inputs, inputs, inputs[::-1], strict=True):
+            if isinstance(gate.op, Unary) and gate.op.name == "Sigmoid" and uses[old] == 1:
+                return _Gated()(gate.node.inputs[0], gate, x)
+        return None
+
+    return rewrite(graph, rule)
+
+
+def plain(graph: Graph) -> Graph:
+    """Without the forms that `differentiable` chose only for their gradients."""
+    return expand(graph, lambda node: isinstance(node.op, _Gated))
+
+
+@primitive
+class _Gated(Elementwise):
+    """From a, sigmoid(a) and x: the product of the last two. Its gradients take three passes, not five."""
+
+    def gradient(self, node: Node, g: Value) -> Gradients:
+        for_x = g * node.inputs[1]
+        return (g - for_x) * node.output, None, for_x
+
+    def expand(self, a: Value, gate: Value, x: Value) -> Value:
+        return gate * x
 
 
 def gradients(result: Value, upstream: Value, sources: Sequence[Value]) -> list[Value | None]:

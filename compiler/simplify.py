@@ -102,6 +102,8 @@ def simplify(graph: Graph) -> Graph:
 
 
 def _cancel(node: Node, inputs: list[Value]) -> Results:
+    if isinstance(node.op, Binary) and node.op.name == "Add":
+        return _subtraction(*inputs) or _subtraction(*inputs[::-1])
     if not isinstance(node.op, Reshape | Transpose | Split | Slice):
         return None
     (x,) = inputs
@@ -118,6 +120,12 @@ def _cancel(node: Node, inputs: list[Value]) -> Results:
         case Slice([(axis, int(start), int(stop))]), _ if stop == start + 1:
             return _one_step(x, axis, start, node.output)
     return None
+
+
+def _subtraction(a: Value, b: Value) -> Value | None:
+    """The gradient of a difference adds a negated term."""
+    is_negated = isinstance(b.op, Binary) and b.op.name == "Mul" and scalar_value(b.node.inputs[1]) == -1
+    return a - b.node.inputs[0] if is_negated else None
 
 
 def _one_step(x: Value, axis: int, index: int, like: Value) -> Value | None:

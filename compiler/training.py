@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from netc.compiler import sharding
-from netc.compiler.autodiff import differentiable, gradients
+from netc.compiler.autodiff import differentiable, gradients, plain
 from netc.compiler.optimizers import Optimizer, state_name
 from netc.compiler.resolve import resolve, with_statistics
 from netc.compiler.rewrite import rewrite
@@ -47,9 +47,8 @@ def backward(net: CheckedNet, graph: Graph, frozen: Collection[str], wrt: Sequen
     names = [name for name in graph.inputs if name in net.weights and name not in net.updates] + list(wrt)
     found = gradients(graph.outputs["loss"], scalar(1), [graph.inputs[name] for name in names])
     grads = {f"grad.{name}": g for name, g in zip(names, found, strict=True) if g is not None}
-    graph = prune_scans(
-        Graph(graph.name, dict(graph.inputs), {"loss": graph.outputs["loss"]} | grads | graph.outputs)
-    )
+    outputs = {"loss": graph.outputs["loss"]} | grads | graph.outputs
+    graph = prune_scans(plain(Graph(graph.name, dict(graph.inputs), outputs)))
     if net.seed.node not in graph.nodes():
         del graph.inputs["seed"]
     return graph

@@ -82,7 +82,11 @@ class _Columns:
 
     def _pays(self, node: Node, inputs: list[Value]) -> bool:
         x = inputs[0]
-        if x.rank != 2 or node.inputs[1] not in self.inputs:
+        matrix = node.inputs[1]
+        if (
+            x.rank != 2
+            or (matrix.node.inputs[0] if isinstance(matrix.op, Split) else matrix) not in self.inputs
+        ):
             return False
         rows, depth, width = (
             costs.expected_size(size, self.sizes) for size in (*x.shape, node.output.shape[1])

@@ -41,31 +41,38 @@ class Recurrent(Primitive):
         self, x: Value, w_in: Value, w_state: Value, b_in: Value, b_state: Value, *rest: Value
     ) -> list[Value]:
         initial, lengths = rest[: self.state_count], rest[self.state_count :]
+        # Each gate has its own products, which take its activation along and leave nothing to split or join.
+        units = [w_state.shape[1]] * len(GATES[self.kind])
+        matrices, summed = split(w_state, units, 0), split(b_in + b_state, units, 0)
+        # A GRU's reset gate also scales the state's bias for the candidate.
+        apart = [split(bias, units, 0)[-1] for bias in (b_in, b_state)]
+        biases = [*summed[:2], apart[0]] if self.kind == "GRU" else summed
         # The input's share of every step is one large product.
-        driven = linear(x, w_in, b_in if self.kind == "GRU" else b_in + b_state)
+        driven = [linear(x, *pair) for pair in zip(split(w_in, units, 0), biases, strict=True)]
 
         def cell(states: list[Value], items: list[Value]) -> tuple[Sequence[Value], Sequence[Value]]:
-            new = self._step(items[0], states, w_state, b_state)
-            return skip_padding(items[1], states, new, new[:1]) if lengths else (new, new[:1])
+            new = self._step(items[: len(units)], states, matrices, apart[1])
+            return skip_padding(items[-1], states, new, new[:1]) if lengths else (new, new[:1])
 
-        sequences = [driven, *[within_lengths(x.shape[0], n) for n in lengths]]
+        sequences = [*driven, *[within_lengths(x.shape[0], n) for n in lengths]]
         last, (sequence,) = scan(cell, initial, sequences, self.reverse, self.unroll)
         return [sequence, *last]
 
-    def _step(self, driven: Value, states: list[Value], w_state: Value, b_state: Value) -> list[Value]:
+    def _step(
+        self, driven: list[Value], states: list[Value], matrices: Sequence[Value], bias: Value
+    ) -> list[Value]:
         h = states[0]
-        units = h.shape[1]
+
+        def gate(index: int, activation: str = "Sigmoid") -> Value:
+            return unary(activation, linear(h, matrices[index], driven[index]))
+
         if self.kind == "RNN":
-            return [unary(self.activation, linear(h, w_state, driven))]
+            return [gate(0, self.activation)]
         if self.kind == "GRU":
-            x_gates, x_new = split(driven, [2 * units, units], 1)
-            h_gates, h_new = split(linear(h, w_state, b_state), [2 * units, units], 1)
-            reset, update = split(unary("Sigmoid", x_gates + h_gates), [units] * 2, 1)
-            candidate = unary("Tanh", x_new + reset * h_new)
-            return [candidate + update * (h - candidate)]
-        i, f, g, o = split(linear(h, w_state, driven), [units] * 4, 1)
-        c = unary("Sigmoid", f) * states[1] + unary("Sigmoid", i) * unary("Tanh", g)
-        return [unary("Sigmoid", o) * unary("Tanh", c), c]
+            candidate = unary("Tanh", driven[2] + gate(0) * linear(h, matrices[2], bias))
+            return [candidate + gate(1) * (h - candidate)]
+        c = gate(1) * states[1] + gate(0) * gate(2, "Tanh")
+        return [gate(3) * unary("Tanh", c), c]
 
     def fused(
         self, x: Value, w_in: Value, w_state: Value, b_in: Value, b_state: Value, *rest: Value
