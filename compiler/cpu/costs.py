@@ -66,6 +66,11 @@ def product(rows: float, depth: float, columns: float, packed: bool = False) -> 
     )
 
 
+def _left(rows: float, depth: float, columns: float) -> float:
+    """A product with filters on the left. A wide right side makes it read them in short runs."""
+    return (1.2 if columns > 2 * _LANES else 1) * product(rows, depth, columns) + depth * columns * 0.1
+
+
 def _stages(shapes: Sequence[tuple[int, ...]], traffic: float = 0.035) -> float:
     """Per column: small matrices, each applied along one axis of a tile."""
     cells, cost = math.prod(depth for _, depth in shapes), 0.0
@@ -110,7 +115,7 @@ def conversions(conv: Convolution) -> float:
 
 def _cold(floats: float, packed: bool) -> float:
     """Weights come from memory, since a whole pass lies between two uses of them."""
-    return floats * (0.2 if packed else 0.28)
+    return floats * (0.17 if packed else 0.28)
 
 
 def native(conv: Convolution) -> float:
@@ -222,19 +227,20 @@ def winograd(conv: Convolution, method: Winograd) -> float:
         # The sides of the tiles that are read, the points, and the sides of the tiles that are written.
         sides = [(m, n, n) if adjoint else (n, n, m) for m, _, n in axes]
         read, written = (math.prod(side[end] for side in sides) for end in (0, 2))
-        cost = 6 * NODE + gather(read * strips.length, conv.batch * before)
-        cost += transform([(n, a) for a, n, _ in sides], rows * before)
         packed, left = method.filters == "packed", method.filters == "left"
+        # With packed filters, the stages take one line of a tile at a time.
+        lines = math.prod(n for _, _, n in axes[:-1]) if packed else 1
+        cost = 6 * NODE + lines * gather(read * strips.length / lines, conv.batch * before)
+        cost += lines * transform([(n, a) for a, n, _ in sides], rows * before / lines)
         reading = _cold(points * weights, packed)
         if for_result:
-            cost += points * (product(after, before, rows) if left else product(rows, before, after, packed))
-            cost += transform([(b, n) for _, n, b in sides], rows * after)
+            cost += points * (_left(after, before, rows) if left else product(rows, before, after, packed))
+            cost += lines * transform([(b, n) for _, n, b in sides], rows * after / lines)
             cost += left * conversion(written * rows * after) + adjoint * 4 * sweep(written * rows * after)
-            cost += packed * (
-                points * 2 * NODE + sweep(points * rows * before) + sweep(points * rows * after)
-            )
+            # Each line is gathered and split, and its results are joined twice.
+            cost += packed * (points * 2 * NODE + 2 * lines * sweep(points * rows * (before + after) / lines))
             # Trained filters lie the right way round for the left side only in the backward pass.
-            reading *= 0.35 if left and (conv.stored or sizes is conv.sizes) else 1
+            reading *= 0.3 if left and (conv.stored or sizes is conv.sizes) else 1
         if for_kernels:
             cost += gather(written * strips.length, conv.batch * after)
             cost += transform([(n, b) for _, n, b in sides], rows * after)

@@ -18,8 +18,9 @@ from netc.compiler.cpu.strips import Finish, Strips
 from netc.spec import dims
 from netc.spec.graph import Value
 from netc.spec.primitives.indexing import Gather
-from netc.spec.primitives.movement import concat, reshape, split, swap_axes
+from netc.spec.primitives.movement import concat, reshape, split, swap_axes, transpose
 from netc.spec.primitives.products import matmul
+from netc.spec.primitives.scan import scan
 from netc.spec.primitives.windows import Window
 
 # By the number of points: the finite ones, which also stand negated. Infinity is the last point.
@@ -106,7 +107,12 @@ class Winograd(NamedTuple):
         filters, source = _transformed(kernels, taps), x.source(numbers)
 
         def strip(tiles: Value) -> tuple[Rows, None]:
-            cells = self._outputs(_transformed(inputs, _gathered(source, tiles, strips)), filters, outputs)
+            if self.filters == "packed":
+                cells = _by_lines(source, tiles, inputs, filters, outputs)
+            else:
+                cells = self._outputs(
+                    _transformed(inputs, _gathered(source, tiles, strips)), filters, outputs
+                )
             return finish(strips.cells(cells, self.tile)), None
 
         y, _ = strips.run(strip, [array(numbers)], finish.sizes(sizes))
@@ -158,14 +164,37 @@ class Winograd(NamedTuple):
     def _outputs(self, points: Value, filters: Value, outputs: Sequence[np.ndarray]) -> Value:
         if self.filters == "left":
             return swap_axes(_transformed(outputs, matmul(swap_axes(filters), swap_axes(points))))
-        if self.filters == "right":
-            return _transformed(outputs, matmul(points, filters))
-        _, count, rows, channels = points.shape
-        assert isinstance(count, int)
-        left = split(reshape(points, (count * rows, channels)), [rows] * count, 0)
-        right = split(reshape(filters, (count * channels, filters.shape[2])), [channels] * count, 0)
-        products = concat(list(map(matmul, left, right)), 0)
-        return _transformed(outputs, reshape(products, (1, count, rows, filters.shape[2])))
+        return _transformed(outputs, matmul(points, filters))
+
+
+def _by_lines(
+    source: Value, tiles: Value, inputs: list[np.ndarray], filters: Value, outputs: list[np.ndarray]
+) -> Value:
+    """The cells of these tiles, from one product for each point.
+
+    Large filters need long strips, whose points outgrow the cache. So the stages take one line at a time:
+    a column of cells for the first axis, and then a row of points for the second axis and the products.
+    """
+    down, across = [np.eye(1), *inputs][-2:]
+    up, back = [np.eye(1), *outputs][-2:]
+    _, batch, channels = source.shape
+    rows, width = tiles.shape[1] * batch, filters.shape[2]
+
+    def column(_: list[Value], items: list[Value]) -> tuple[list[Value], list[Value]]:
+        return [], [matmul(array(down), reshape(Gather(0)(source, items[0]), (len(down), rows * channels)))]
+
+    by_column = transpose(reshape(tiles, (len(down), len(across), tiles.shape[1])), [1, 0, 2])
+    _, (half,) = scan(column, [], [by_column])
+    half = reshape(half, (len(across) * len(down), rows * channels))
+    matrices = iter(split(reshape(filters, (half.shape[0] * channels, width)), [channels] * half.shape[0], 0))
+    lines = []
+    for line in range(len(down)):
+        points = matmul(array(across), Gather(0)(half, array(np.arange(len(across)) * len(down) + line)))
+        parts = split(reshape(points, (len(across) * rows, channels)), [rows] * len(across), 0)
+        products = concat([matmul(part, next(matrices)) for part in parts], 0)
+        lines.append(matmul(array(back), reshape(products, (len(across), rows * width))))
+    cells = matmul(array(up), reshape(concat(lines, 0), (len(down), len(back) * rows * width)))
+    return reshape(cells, (1, len(up) * len(back), rows, width))
 
 
 def _transposed(matrices: Sequence[np.ndarray]) -> list[np.ndarray]:
