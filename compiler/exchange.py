@@ -1,8 +1,8 @@
-"""Batch norm over a batch that is split across threads: the shards exchange their statistics."""
+"""What the threads that split a batch tell each other within a step, such as batch norm's statistics."""
 
 from collections.abc import Sequence
 
-from netc.compiler.rewrite import Results, rewrite
+from netc.compiler.rewrite import Results
 from netc.spec import dims
 from netc.spec.graph import Graph, Node, Primitive, Type, Value, primitive
 from netc.spec.primitives.leaves import scalar
@@ -25,52 +25,57 @@ class Exchange(Primitive):
         return [(x.dtype, (self.shards, *x.shape))]
 
 
+class Team:
+    """The shards of one batch, whose size is the symbol `batch` in each and `examples` in all."""
+
+    def __init__(self, shards: int, batch: str, examples: int) -> None:
+        self.shards, self.batch, self.examples = shards, batch, examples
+        self._earlier: list[Value] = []
+
+    def exchange(self, x: Value) -> Value:
+        self._earlier = [Exchange(self.shards)(x, *self._earlier)]
+        return self._earlier[0]
+
+
 def _couples(node: Node, batch: str) -> bool:
     is_norm = isinstance(node.op, BatchStatisticsNorm | BatchNormGradient)
     return is_norm and batch in dims.names(dims.product(node.output.shape))
 
 
-def exchange_count(graph: Graph, batch: str) -> int:
+def norm_exchanges(graph: Graph, batch: str) -> int:
     return sum(_couples(node, batch) for node in all_nodes(graph.nodes()))
 
 
 def can_exchange(graph: Graph, batch: str) -> bool:
     """A graph cannot be cut within a scan."""
-    return exchange_count(graph, batch) == sum(_couples(node, batch) for node in graph.nodes())
+    return norm_exchanges(graph, batch) == sum(_couples(node, batch) for node in graph.nodes())
 
 
-def with_exchanges(graph: Graph, batch: str, shards: int, examples: int) -> Graph:
-    """The gradient graph of one shard, whose batch norms see all the `examples`."""
-    pooling = _AcrossShards(shards, batch, examples)
+class SharedStatistics(Pooling):
+    """Makes a shard's batch norms see all the examples."""
 
-    def rule(node: Node, inputs: list[Value]) -> Results:
+    def __init__(self, team: Team) -> None:
+        self._team = team
+
+    def rule(self, node: Node, inputs: list[Value]) -> Results:
         op = node.op
-        if isinstance(op, BatchStatisticsNorm | BatchNormGradient) and _couples(node, batch):
-            return op.expand(*inputs, pooling=pooling)
+        if isinstance(op, BatchStatisticsNorm | BatchNormGradient) and _couples(node, self._team.batch):
+            return op.expand(*inputs, pooling=self)
         return None
 
-    return rewrite(graph, rule)
-
-
-class _AcrossShards(Pooling):
-    def __init__(self, shards: int, batch: str, examples: int) -> None:
-        self._shards, self._batch, self._examples = shards, batch, examples
-        self._earlier: list[Value] = []
-
     def count(self, x: Value) -> dims.Dim:
-        return dims.substitute(super().count(x), {self._batch: self._examples})
+        return dims.substitute(super().count(x), {self._team.batch: self._team.examples})
 
     def _gathered(self, *vectors: Value) -> list[Value]:
         """Each as [shards, channels]."""
-        self._earlier = [Exchange(self._shards)(stack(vectors), *self._earlier)]
-        parts = split(self._earlier[0], [1] * len(vectors), 1)
-        return [reshape(part, (self._shards, *vectors[0].shape)) for part in parts]
+        parts = split(self._team.exchange(stack(vectors)), [1] * len(vectors), 1)
+        return [reshape(part, (self._team.shards, *vectors[0].shape)) for part in parts]
 
     def sums(self, *vectors: Value) -> list[Value]:
         return [total(part, [0]) for part in self._gathered(*vectors)]
 
     def moments(self, average: Value, variance: Value) -> tuple[Value, Value]:
-        share = scalar(dims.symbol(self._batch)) / self._examples
+        share = scalar(dims.symbol(self._team.batch)) / self._team.examples
         shares, averages, variances = self._gathered(broadcast(share, average.shape), average, variance)
         average = total(averages * shares, [0])
         # Sums of squares about zero would lose the variance of values that are far from it.

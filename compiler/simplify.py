@@ -104,11 +104,13 @@ def simplify(graph: Graph) -> Graph:
 def _cancel(node: Node, inputs: list[Value]) -> Results:
     if isinstance(node.op, Binary) and node.op.name == "Add":
         return _subtraction(*inputs) or _subtraction(*inputs[::-1])
-    if not isinstance(node.op, Reshape | Transpose | Split | Slice):
+    if not isinstance(node.op, Reshape | Transpose | Split | Slice | Pad):
         return None
     (x,) = inputs
     sources = x.node.inputs
     match node.op, x.op:
+        case Pad() | Slice(), _ if node.output.shape == x.shape:
+            return x
         case Reshape(shape), Reshape():
             return reshape(sources[0], shape)
         case Transpose(order), Transpose(first):

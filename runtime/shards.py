@@ -1,5 +1,6 @@
 """Divides a training batch among threads, and binds each one's session to the memory that it works in."""
 
+import math
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from typing import NamedTuple
@@ -8,7 +9,8 @@ import numpy as np
 
 from netc.compiler import pipeline
 from netc.compiler.cpu.batches import training_shards
-from netc.compiler.exchange import can_exchange, exchange_count, with_exchanges
+from netc.compiler.cpu.division import INDEX, as_shard, large_matrices
+from netc.compiler.exchange import Team, can_exchange, norm_exchanges
 from netc.compiler.rewrite import fix_sizes
 from netc.compiler.stages import EXCHANGED, STAGE, Stage, in_stages
 from netc.runtime.builder import Builder
@@ -56,7 +58,10 @@ class Sharder:
         self._memory, self._builder, self._threads = memory, builder, threads
         self._batch = net.batch or ""
         self._splits = splits and builder.device == CPU and can_exchange(graph, self._batch)
-        self._exchanges = exchange_count(graph, self._batch) > 0
+        # All shards write a large matrix's gradient into the first one's buffer. The others' stay zero there,
+        # and take no memory, so no batch may be split without dividing it.
+        self._matrices = large_matrices(graph, self._batch)
+        self._exchanges = bool(self._matrices or norm_exchanges(graph, self._batch))
         self._plans: dict[Sizes, list[Shard]] = {}
         self._stages: dict[object, list[tuple[Call, list[str]]]] = {}
         # By name and shard. Batches of several sizes use the same memory, if it is large enough.
@@ -79,7 +84,11 @@ class Sharder:
         splits = self._splits and (not self._exchanges or (is_fixed and len(exact) == len(sizes) - 1))
         count = training_shards(self._graph, sizes, self._batch, self._threads) if splits else 1
         exchanges = self._exchanges and count > 1
-        graph = with_exchanges(self._graph, self._batch, count, whole) if exchanges else self._graph
+        graph = (
+            as_shard(self._graph, Team(count, self._batch, whole), self._matrices)
+            if exchanges
+            else self._graph
+        )
         threads, lowered, shards = self._threads // count, {}, []
         for index, (start, stop) in enumerate(even_parts(whole, count)):
             examples = stop - start if is_fixed else nearby(stop - start)
@@ -101,11 +110,21 @@ class Sharder:
         calls = [Call(session) for _ in stages]
         for number, (call, stage) in enumerate(zip(calls, stages, strict=True)):
             for name, (memory, offset, shape) in stage.places.items():
-                buffer, start = (scratch[memory], 0) if memory in scratch else self._memory(shard, memory)
+                if memory in scratch:
+                    buffer, start = scratch[memory], 0
+                elif memory.removeprefix("grad.") in self._matrices:
+                    buffer, start = self._memory(0, memory)
+                    start += shard * math.prod(shape)
+                else:
+                    buffer, start = self._memory(shard, memory)
                 call.bind(name, buffer, start + offset, shape)
             if STAGE in session.inputs:
-                call.feed(_blanks(session, stage) | {STAGE: np.array(number, np.int64)})
-        return [(call, stage.feeds) for call, stage in zip(calls, stages, strict=True)]
+                numbers = {STAGE: np.array(number, np.int64), INDEX: np.array(shard, np.int64)}
+                call.feed(_blanks(session, stage) | numbers)
+        return [
+            (call, [name for name in stage.feeds if name != INDEX])
+            for call, stage in zip(calls, stages, strict=True)
+        ]
 
     def _room(self, name: str, shard: int, floats: int) -> Buffer:
         buffers = self._scratch.setdefault((name, shard), [])

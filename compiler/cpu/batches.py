@@ -8,7 +8,8 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from netc.compiler.cpu import costs
-from netc.compiler.exchange import exchange_count
+from netc.compiler.cpu.division import divides, large_matrices
+from netc.compiler.exchange import norm_exchanges
 from netc.spec import dims
 from netc.spec.graph import Graph, Node
 from netc.spec.primitives.leaves import Input, Weight
@@ -18,6 +19,8 @@ from netc.spec.primitives.scan import Scan
 # Waking a Python thread and hearing back from it, and calling a session.
 _HANDOVER = 40_000
 _CALL = 25_000
+# Ending a stage, waiting for the other threads, and starting the next.
+_EXCHANGE = 65_000
 # The floats that one core's own cache holds of a few tensors at a time.
 _PRIVATE_CACHE = 100_000
 # Each further shard has gradients of its own. Together they may take this many floats.
@@ -68,18 +71,24 @@ def inference_chunks(graph: Graph, sizes: Mapping[str, int], batch: str, threads
 
 
 def training_shards(graph: Graph, sizes: Mapping[str, int], batch: str, threads: int) -> int:
-    """Each shard handles every weight by itself, so large weights favour threads inside operators."""
-    work, examples = _work(graph, sizes, batch), sizes[batch]
-    exchanges = exchange_count(graph, batch) * (_HANDOVER + _CALL)
+    """Each shard handles every weight by itself, so many weights favour threads inside operators.
+
+    Large matrices are the exception: they are divided either way.
+    """
+    work, examples, matrices = _work(graph, sizes, batch), sizes[batch], large_matrices(graph, batch)
+    large = sum(costs.expected_size(dims.product(graph.inputs[name].shape), {}) for name in matrices)
+    own, own_time = work.weights - large, examples * (work.nanoseconds - 3 * large * costs.MULTIPLY_ADD)
+    exchanges = (norm_exchanges(graph, batch) + 4 * len(matrices)) * _EXCHANGE
 
     def time(shards: int) -> float:
         # Threads inside an operator lose some time to sharing its data, and wait for each other after each.
         inside = threads // shards
-        arithmetic = (examples * work.nanoseconds / shards + work.weights * 0.6) / inside
+        arithmetic = (max(0, own_time) / shards + own * 0.6) / inside * (1.3 if inside > 1 else 1)
+        arithmetic += large * (3 * examples * costs.MULTIPLY_ADD + 0.6) / (shards * inside)
         waiting = work.nodes * costs.NODE * (3 if inside > 1 else 1)
         reduction = (shards - 1) * (_HANDOVER + work.weights * 0.15 / threads) + (shards > 1) * exchanges
         # They also go on spinning while the update's threads want their cores.
-        return arithmetic * (1.3 if inside > 1 else 1) + waiting + reduction + (inside > 1) * _HANDOVER
+        return arithmetic + waiting + reduction + (inside > 1) * _HANDOVER
 
-    most = min(threads, examples, 1 + _SPARE_GRADIENTS // max(1, work.weights))
-    return min(range(1, max(1, most) + 1), key=time)
+    most = min(threads, examples, 1 + _SPARE_GRADIENTS // max(1, own))
+    return min((n for n in range(1, max(1, most) + 1) if divides(matrices, n)), key=time)

@@ -185,8 +185,9 @@ def _by_lines(
 
     by_column = transpose(reshape(tiles, (len(down), len(across), tiles.shape[1])), [1, 0, 2])
     _, (half,) = scan(column, [], [by_column])
-    half = reshape(half, (len(across) * len(down), rows * channels))
-    matrices = iter(split(reshape(filters, (half.shape[0] * channels, width)), [channels] * half.shape[0], 0))
+    count = len(across) * len(down)
+    half = reshape(half, (count, rows * channels))
+    matrices = iter(split(reshape(filters, (count * channels, width)), [channels] * count, 0))
     lines = []
     for line in range(len(down)):
         points = matmul(array(across), Gather(0)(half, array(np.arange(len(across)) * len(down) + line)))

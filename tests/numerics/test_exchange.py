@@ -6,6 +6,9 @@ import numpy as np
 import pytest
 from graph_runs import always_splitting, assert_close, normal, random_weights
 
+from netc.compiler import training
+from netc.compiler.cpu import division
+from netc.compiler.cpu.batches import training_shards
 from netc.compiler.optimizers import Optimizer
 from netc.runtime.stepper import Stepper
 from netc.runtime.workers import Workers
@@ -94,3 +97,30 @@ def test_a_failure_in_one_thread_stops_the_others(failing):
         workers.run(first, [lambda: seen.append("second")] * 2)
     workers.run([lambda: seen.append("again")] * 2)
     assert seen == ["again"] * 2
+
+
+@pytest.mark.parametrize(
+    ("body", "divided"),
+    [
+        ("x -> flatten -> dense(12) -> tanh -> dense(6, bias = false)", ["dense1", "dense2"]),
+        ("a -> flatten -> dense(6) -> batchnorm -> relu -> dropout", ["dense1"]),
+        # It sees several rows of each example.
+        ("a -> mean(1) -> dense(6) -> mean(1)", []),
+    ],
+)
+def test_large_dense_layers_are_divided_by_their_outputs(body, divided, monkeypatch):
+    monkeypatch.setattr(division, "_LARGE", 40)
+    net, batches = load_text(NET.format(body)), [batch(size) for size in (7, 1, 3, 12, 7)]
+    alone, _ = trained(net, 1, batches)
+    for threads in 2, 3:
+        found, stepper = trained(net, threads, batches)
+        assert_close(found, alone, 1e-4, f"{threads} threads")
+        assert list(stepper._sharder._matrices) == [f"{layer}.weight" for layer in divided]
+
+
+def test_the_batch_is_split_only_among_threads_that_divide_the_rows(monkeypatch):
+    monkeypatch.setattr(division, "_LARGE", 40)
+    net = load_text(NET.format("a -> unit(64, 1) -> unit(64, 1) -> mean([2, 3]) -> dense(5)"))
+    graph = training.backward(net, training.forward(net, ()), ())
+    assert training_shards(graph, {"N": 600}, "N", 5) == 5
+    assert training_shards(graph, {"N": 600}, "N", 4) == 1
