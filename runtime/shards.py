@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection, Mapping
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +12,8 @@ from netc.compiler.cpu.batches import training_shards
 from netc.compiler.cpu.division import INDEX, as_shard, large_matrices
 from netc.compiler.exchange import Team, can_exchange, norm_exchanges
 from netc.compiler.rewrite import fix_sizes
-from netc.compiler.stages import EXCHANGED, STAGE, Stage, in_stages
+from netc.compiler.shared_work import shared_work
+from netc.compiler.stages import EXCHANGED, STAGE, Sharing, Stage, Staged, in_stages
 from netc.runtime.builder import Builder
 from netc.runtime.flat import aligned_zeros
 from netc.runtime.providers import CPU
@@ -89,22 +90,30 @@ class Sharder:
             if exchanges
             else self._graph
         )
-        threads, lowered, shards = self._threads // count, {}, []
-        for index, (start, stop) in enumerate(even_parts(whole, count)):
-            examples = stop - start if is_fixed else nearby(stop - start)
+        parts, threads = even_parts(whole, count), self._threads // count
+        lengths = [stop - start if is_fixed else nearby(stop - start) for start, stop in parts]
+
+        @cache
+        def lowered(examples: int) -> Graph:
             expected = pipeline.tuning_sizes(self._net, examples)
-            known = exact | expected if is_fixed else exact
+            sized = fix_sizes(graph, exact | expected if is_fixed else exact)
+            return pipeline.bare_outputs(self._builder.lowered(sized, expected, threads))
+
+        sharings = [Sharing()] * count
+        if exchanges:
+            sharings = shared_work(list(map(lowered, lengths)), set(self._stored) - set(self._matrices))
+        shards = []
+        for index, examples in enumerate(lengths):
             # Each has its own session: threads that share one also share its memory, which slows both.
-            key = (*known.items(), examples, exchanges and whole, count, index)
+            key = (*exact.items(), is_fixed, examples, exchanges and whole, count, index)
             if key not in self._stages:
-                if examples not in lowered:
-                    lowered[examples] = self._builder.lowered(fix_sizes(graph, known), expected, threads)
-                self._stages[key] = self._load(pipeline.bare_outputs(lowered[examples]), index, threads)
-            shards.append(Shard(self._stages[key], start, stop))
+                staged = in_stages(lowered(examples), self._stored, index, sharings[index])
+                self._stages[key] = self._load(staged, index, threads)
+            shards.append(Shard(self._stages[key], *parts[index]))
         return shards
 
-    def _load(self, graph: Graph, shard: int, threads: int) -> list[tuple[Call, list[str]]]:
-        graph, stages, floats = in_stages(graph, self._stored, shard)
+    def _load(self, staged: Staged, shard: int, threads: int) -> list[tuple[Call, list[str]]]:
+        graph, stages, floats = staged
         session = self._builder.load(graph, self._fixed, threads)
         scratch = {name: self._room(name, shard * (name != EXCHANGED), size) for name, size in floats.items()}
         calls = [Call(session) for _ in stages]

@@ -86,7 +86,8 @@ def _merged(shapes: Sequence[tuple[int, ...]]) -> list[tuple[int, ...]]:
 
 def separates(shapes: Sequence[tuple[int, ...]]) -> bool:
     """Whether matrices of these shapes are faster one after another than as their Kronecker product."""
-    return _stages(shapes) < 0.9 * _stages(_merged(shapes))
+    # A near tie goes to the fewer multiplications, which win on narrower cores.
+    return _stages(shapes) < 1.05 * _stages(_merged(shapes))
 
 
 def transform(shapes: Sequence[tuple[int, ...]], columns: float) -> float:

@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 from graph_runs import always_splitting, assert_close, normal, random_weights
 
-from netc.compiler import training
+from netc.compiler import shared_work, training
 from netc.compiler.cpu import division
 from netc.compiler.cpu.batches import training_shards
 from netc.compiler.optimizers import Optimizer
+from netc.runtime.builder import Builder
 from netc.runtime.stepper import Stepper
 from netc.runtime.workers import Workers
 from netc.spec.loader import load_text
@@ -43,8 +44,10 @@ def batch(size, offset=0):
 
 
 @always_splitting()
-def trained(net, threads, batches):
-    stepper = Stepper(net, random_weights(net), Optimizer("momentum", clip=2), threads=threads)
+def trained(net, threads, batches, builder=None):
+    stepper = Stepper(
+        net, random_weights(net), Optimizer("momentum", clip=2), threads=threads, builder=builder
+    )
     losses = {f"loss {i}": stepper.step(arrays, 0.01) for i, arrays in enumerate(batches)}
     return losses | stepper.weights(), stepper
 
@@ -58,6 +61,27 @@ def test_threads_give_one_threads_weights_and_statistics(body):
         assert_close(found, alone, 1e-4, f"{threads} threads")
         shards = stepper._sharder.shards({"N": 7})
         assert len(shards) == threads and len(shards[0].stages) > 2
+
+
+@pytest.mark.parametrize("by_batch", [False, True])
+def test_one_thread_transforms_each_kernel_for_all(by_batch, monkeypatch):
+    def timer(conv, method, estimate):
+        # Shards of unequal length then share their kernels with some of the others only.
+        side = 2 + conv.batch % 2 * by_batch
+        return float(not str(method).startswith(f"winograd {side}"))
+
+    (builder := Builder()).timer = timer
+    net = load_text(NET.format("a -> unit(6, 1) -> relu -> unit(4, 1) -> flatten -> dense(6)"))
+    batches = [batch(size) for size in (7, 6, 12, 7)]
+    alone, _ = trained(net, 1, batches)
+    monkeypatch.setattr(division, "_LARGE", 40)
+    stages = len(trained(net, 3, batches, builder)[1]._sharder.shards({"N": 7})[0].stages)
+    monkeypatch.setattr(shared_work, "_LARGE", 1)
+    monkeypatch.setattr(shared_work, "_WORTH_A_STAGE", 1)
+    for threads in 2, 3:
+        found, stepper = trained(net, threads, batches, builder)
+        assert_close(found, alone, 1e-4, f"{threads} threads")
+    assert [len(shard.stages) for shard in stepper._sharder.shards({"N": 7})] == [stages + 1] * 3
 
 
 def test_the_variance_of_values_far_from_zero_survives():
