@@ -20,6 +20,12 @@ if TYPE_CHECKING:
     from netc.runtime.session import Session
 
 
+def _has_wide_cores() -> bool:
+    extensions = np.show_config("dicts")["SIMD Extensions"]
+    usable = extensions.get("baseline", []) + extensions.get("found", [])
+    return any(name.startswith(("AVX512", "X86_V4")) for name in usable)
+
+
 class Builder:
     """Lowers for the device's own target unless given another. `tune` times the choices on this machine."""
 
@@ -63,8 +69,14 @@ class Builder:
 
     def lowered(self, graph: Graph, sizes: Mapping[str, int], threads: int) -> Graph:
         """`sizes` holds the values that the graph's symbolic sizes are expected to have."""
-        graph = self._in_precision(pipeline.lower(graph, self.target, sizes, self.timer, threads))
+        graph = self._in_precision(pipeline.lower(graph, self.target, sizes, self.local_timer(), threads))
         return without_loops(graph) if self._would_replay(graph) else graph
+
+    def local_timer(self) -> Timer | None:
+        """For a graph that runs here. A file's choices do not depend on the machine that wrote it."""
+        from netc.compiler.cpu.convolutions import on_narrow_cores
+
+        return self.timer or (None if _has_wide_cores() else on_narrow_cores)
 
     def load(self, graph: Graph, weights: Mapping[str, np.ndarray], threads: int) -> Session:
         from netc.runtime.session import graph_session

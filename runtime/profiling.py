@@ -53,7 +53,7 @@ class _Recorder(Builder):
 
     def lowered(self, graph: Graph, sizes: Mapping[str, int], threads: int) -> Graph:
         if self.target == "cpu":
-            self.methods = chosen_methods(graph, sizes, self.timer, threads) | self.methods
+            self.methods = chosen_methods(graph, sizes, self.local_timer(), threads) | self.methods
         return super().lowered(graph, sizes, threads)
 
     def load(self, graph: Graph, weights: Mapping[str, np.ndarray], threads: int) -> Session:

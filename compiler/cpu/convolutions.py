@@ -21,6 +21,8 @@ _STRIP_FLOATS = 400_000
 # Products with fewer rows than this spend more time reading their matrix than using it.
 _FEWEST_ROWS = 80
 _FEW_CHANNELS = 16
+# Measured with AVX2, against ONNX Runtime's own convolution.
+_NARROW_SHARING = 0.6
 
 
 class Convolution(NamedTuple):
@@ -75,6 +77,11 @@ def from_taps(taps: Value, kernel: tuple[int, ...]) -> Value:
 
 # Stands in for the cost model: the nanoseconds that a method takes. None is ONNX Runtime's own operators.
 Timer = Callable[[Convolution, Method | None, float], float]
+
+
+def on_narrow_cores(conv: Convolution, method: Method | None, estimate: float) -> float:
+    """The Timer for cores without AVX-512, whose arithmetic is slower but whose threads meet as quickly."""
+    return estimate * (_NARROW_SHARING if method and conv.stored and conv.threads > 1 else 1)
 
 
 def candidates(conv: Convolution) -> Iterator[tuple[Method, float]]:

@@ -8,6 +8,8 @@ from cpu_graphs import compare
 
 from netc.compiler import pipeline, training
 from netc.compiler.cpu.lowering import chosen_methods
+from netc.compiler.rewrite import fix_sizes
+from netc.runtime import builder
 from netc.runtime.weights import load_weights
 from netc.spec.loader import load, load_text
 from netc.spec.primitives.convolution import Conv
@@ -52,6 +54,16 @@ def test_vgg_gets_winograd_where_it_pays_and_not_for_three_channels():
     methods = chosen_methods(pipeline.forward_graph(load("zoo:vgg16")), {"N": 8}, None, 2)
     assert methods["features.0"] == "direct"
     assert all(methods[f"features.{index}"].startswith("winograd") for index in (7, 12, 19))
+
+
+def test_the_width_of_the_cores_changes_what_runs_here_but_no_file(monkeypatch):
+    net, direct = load("zoo:resnet18", {"H": 224, "W": 224}), {}
+    graph = fix_sizes(pipeline.forward_graph(net), {"N": 1})
+    for wide in True, False:
+        monkeypatch.setattr(builder, "_has_wide_cores", lambda wide=wide: wide)
+        graphs = builder.Builder().lowered(graph, {"N": 1}, 2), builder.Builder().inference_graph(net, 1)
+        direct[wide] = [sum(isinstance(node.op, Conv) for node in each.nodes()) for each in graphs]
+    assert direct[False][0] < direct[True][0] and direct[False][1] == direct[True][1]
 
 
 @pytest.mark.parametrize("steps", [5, 70])
