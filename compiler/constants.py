@@ -105,8 +105,12 @@ class Calculator:
     ) -> None:
         self._weights = weights
         self._kept = dict(given or {})
+        # The other parts of the last value, if it was part of a split. They tend to be asked for next.
+        self._parts: dict[Value, np.ndarray] = {}
 
     def __call__(self, value: Value) -> np.ndarray:
+        if value in self._parts:
+            return self._parts.pop(value)
         nodes = trace([value], self._kept)
         last_reader = {x: node for node in nodes for x in node.inputs}
         arrays: dict[Value, np.ndarray] = {}
@@ -120,7 +124,10 @@ class Calculator:
             for x in node.inputs:
                 if last_reader[x] is node:
                     arrays.pop(x, None)
-        return arrays[value] if value in arrays else self._kept[value]
+        if value not in arrays:
+            return self._kept[value]
+        self._parts = {y: arrays[y] for y in value.node.outputs if y in arrays}
+        return self._parts.pop(value)
 
     def _results(self, node: Node, inputs: list[np.ndarray]) -> Sequence[Any]:
         if isinstance(node.op, Weight):

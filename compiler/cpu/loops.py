@@ -14,10 +14,12 @@ from netc.compiler.cpu.rows import SumRows, sum_rows
 from netc.compiler.scans import unreshaped
 from netc.spec import dims
 from netc.spec.graph import Graph, Node, Value, made_by, replay
+from netc.spec.primitives.convolution import Conv
 from netc.spec.primitives.elementwise import Elementwise
 from netc.spec.primitives.indexing import Gather
 from netc.spec.primitives.leaves import placeholder
 from netc.spec.primitives.movement import Concat, Reshape, Split, reshape
+from netc.spec.primitives.pooling import Pool
 from netc.spec.primitives.scan import close
 
 # The floats of one piece. Several tensors' pieces are in use at a time.
@@ -43,8 +45,18 @@ class _Fuser:
         self.graph, self.sizes = graph, sizes
         self.statics = Statics(graph)
         self.nodes = [node for node in graph.nodes() if not isinstance(node.op, Reshape)]
+        # ONNX Runtime merges these into a convolution with constant kernels, or keeps them in its layout.
+        self.blocked: set[Node] = set()
+        for node in self.nodes:
+            follows = isinstance(node.op, Elementwise | Concat | Pool) and any(
+                x.node in self.blocked for x in node.inputs
+            )
+            if follows or (isinstance(node.op, Conv) and node.inputs[1] in self.statics):
+                self.blocked.add(node)
         # For each node that can work piece by piece: which of its inputs it reads in pieces.
-        self.cut = {node: cut for node in self.nodes if (cut := self._cut_inputs(node))}
+        self.cut = {
+            node: cut for node in self.nodes if node not in self.blocked and (cut := self._cut_inputs(node))
+        }
         self.readers: dict[Value, list[Node | None]] = defaultdict(list)
         for node in self.nodes:
             for x in node.inputs:

@@ -8,11 +8,13 @@ from cpu_graphs import compare
 
 from netc.compiler import pipeline, training
 from netc.compiler.cpu.lowering import chosen_methods
+from netc.compiler.onnx_file import write_model
 from netc.compiler.rewrite import fix_sizes
 from netc.runtime import builder
 from netc.runtime.weights import load_weights
 from netc.spec.loader import load, load_text
 from netc.spec.primitives.convolution import Conv
+from netc.spec.primitives.movement import Split
 from netc.spec.primitives.scan import Scan
 
 STACK = """net stack {
@@ -121,3 +123,28 @@ def test_profile_makes_valid_tokens_and_lengths(cli, monkeypatch):
     assert result.status == 0
     assert "lstm1" in result.out
     assert "ms per training step with N = 2" in result.out
+
+
+def test_packed_filters_are_transformed_once_for_all_their_points(tmp_path):
+    def packed(conv, method, estimate):
+        return 1e12 * (getattr(method, "filters", "") != "packed")
+
+    class Counted(dict):
+        reads = 0
+
+        def __getitem__(self, name):
+            self.reads += 1
+            return super().__getitem__(name)
+
+    net = load_text("net n { input x: [N, 80, 8, 8] output y = x -> conv(80, 3, pad = 1, bias = false) }")
+    weights = Counted(load_weights(net, None))
+    graph = pipeline.inference_graph(net, "cpu", 64, packed)
+    write_model(graph, weights, tmp_path / "model.onnx")
+    assert any(isinstance(node.op, Split) for node in graph.nodes()) and weights.reads == 1
+
+
+def test_sums_that_a_direct_convolution_absorbs_stay_out_of_loops():
+    net = load_text("net n { input x: [N, 1024, 14, 14] output y = (x + (x -> conv(1024, 1))) -> relu }")
+    graph = pipeline.lower(fix_sizes(pipeline.forward_graph(net), {"N": 4}), "cpu", {}, None, 1)
+    kinds = {type(node.op) for node in graph.nodes()}
+    assert Conv in kinds and Scan not in kinds
