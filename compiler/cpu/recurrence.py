@@ -7,7 +7,8 @@ from netc.compiler.cpu.costs import expected_size
 from netc.compiler.rewrite import Results, expand, rewrite, use_counts
 from netc.compiler.scans import prune_scans, unroll_scans
 from netc.spec.graph import Graph, Node, Value
-from netc.spec.primitives.movement import Split, concat, split
+from netc.spec.primitives.leaves import scalar, scalar_value
+from netc.spec.primitives.movement import Broadcast, Split, along, broadcast, concat, split
 from netc.spec.primitives.products import Linear
 from netc.spec.primitives.recurrent import Recurrent
 from netc.spec.primitives.scan import Scan
@@ -67,8 +68,14 @@ def regroup_products(graph: Graph, sizes: Mapping[str, int]) -> Graph:
             return None
         x, matrix, bias = inputs[-1].node.inputs
         if isinstance(op, Linear):
-            joins = len(inputs) == 3 and inputs[1] in statics
-            return op(concat([inputs[0], x], 1), concat([inputs[1], matrix], 1), bias) if joins else None
+            if len(inputs) < 3 or inputs[1] not in statics:
+                return None
+            state = inputs[0]
+            if isinstance(state.op, Broadcast) and scalar_value(state.node.inputs[0]) == 0:
+                return inputs[2]
+            # A column of ones brings the bias in for less than the pass that Gemm spends on it.
+            ones = broadcast(scalar(1), (x.shape[0], 1))
+            return op(concat([state, x, ones], 1), concat([inputs[1], matrix, along(bias, 0, 2)], 1))
         rows, columns = (min(expected_size(y.shape[axis], sizes) for y in node.outputs) for axis in (0, 1))
         if rows < _ROWS or columns < _COLUMNS:
             return None
