@@ -19,8 +19,8 @@ from netc.spec.primitives.scan import Scan
 # Waking a Python thread and hearing back from it, and calling a session.
 _HANDOVER = 40_000
 _CALL = 25_000
-# Ending a stage, waiting for the other threads, and starting the next.
-_EXCHANGE = 65_000
+# Ending a stage and starting the next, for each thread: they take turns with Python's lock.
+_EXCHANGE = 32_000
 # The floats that one core's own cache holds of a few tensors at a time.
 _PRIVATE_CACHE = 100_000
 # Each further shard has gradients of its own. Together they may take this many floats.
@@ -86,7 +86,9 @@ def training_shards(graph: Graph, sizes: Mapping[str, int], batch: str, threads:
         arithmetic = (max(0, own_time) / shards + own * 0.6) / inside * (1.3 if inside > 1 else 1)
         arithmetic += large * (3 * examples * costs.MULTIPLY_ADD + 0.6) / (shards * inside)
         waiting = work.nodes * costs.NODE * (3 if inside > 1 else 1)
-        reduction = (shards - 1) * (_HANDOVER + work.weights * 0.15 / threads) + (shards > 1) * exchanges
+        reduction = (shards - 1) * (_HANDOVER + work.weights * 0.15 / threads) + (
+            shards > 1
+        ) * shards * exchanges
         # They also go on spinning while the update's threads want their cores.
         return arithmetic + waiting + reduction + (inside > 1) * _HANDOVER
 
