@@ -2,13 +2,18 @@
 
 The stages become the branches of one graph. As sessions of their own, each would keep its own scratch
 memory, which would multiply a step's memory and leave none of it in the cache.
+
+Large tensors also end a stage, with no waiting. They then lie in memory that is laid out here: ONNX Runtime's
+arena would take up to three times their room, and a concatenation of them needs no copy.
 """
 
 import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
+from netc.compiler.allotment import Need, allot
 from netc.compiler.choice import choose
 from netc.compiler.constants import Statics
 from netc.compiler.exchange import Exchange
@@ -16,8 +21,9 @@ from netc.compiler.scans import unreshaped
 from netc.spec import dims
 from netc.spec.graph import Graph, Node, Value, replay, trace
 from netc.spec.primitives.leaves import Input, scalar
-from netc.spec.primitives.movement import Concat, Reshape, Transpose, reshape
+from netc.spec.primitives.movement import Concat, Reshape, Transpose, is_zeros, reshape, zeros
 from netc.spec.primitives.products import MatMul
+from netc.spec.primitives.scan import Scan
 
 # The input that says which stage to run.
 STAGE = "stage/number"
@@ -25,6 +31,8 @@ STAGE = "stage/number"
 KEPT, EXCHANGED = "stage/kept", "stage/exchanged"
 # Each tensor starts on a cache line.
 _LINE = 16
+# A stage ends before it makes a second tensor of this many floats.
+_LARGE = 1_500_000
 
 
 class Place(NamedTuple):
@@ -45,6 +53,8 @@ class Sharing(NamedTuple):
 
 
 class Stage(NamedTuple):
+    # The threads wait for each other after each round.
+    round: int
     # By the name of an input or output of the cut graph.
     places: dict[str, Place]
     # The other inputs that it reads.
@@ -54,6 +64,7 @@ class Stage(NamedTuple):
 class Staged(NamedTuple):
     graph: Graph
     stages: list[Stage]
+    rounds: int
     # The floats of KEPT and EXCHANGED.
     floats: dict[str, int]
 
@@ -64,7 +75,7 @@ def in_stages(graph: Graph, stored: Collection[str], shard: int, sharing: Sharin
     if not any(isinstance(node.op, Exchange) for node in graph.nodes()):
         tensors = {name: value for name, value in (graph.inputs | graph.outputs).items() if name not in feeds}
         places = {name: Place(name, 0, _shape(value)) for name, value in tensors.items()}
-        return Staged(graph, [Stage(places, list(feeds))], {})
+        return Staged(graph, [Stage(0, places, list(feeds))], 1, {})
     return _Cutter(graph, feeds, shard, sharing).staged()
 
 
@@ -72,43 +83,84 @@ def _shape(value: Value) -> tuple[int, ...]:
     return tuple(dims.fixed(size, "a stage") for size in value.shape)
 
 
+def _size(value: Value) -> int:
+    return math.prod(_shape(value))
+
+
 def room(value: Value) -> int:
-    return -(-math.prod(_shape(value)) // _LINE) * _LINE
+    return -(-_size(value) // _LINE) * _LINE
 
 
 class _Cutter:
     def __init__(self, graph: Graph, feeds: dict[str, Value], shard: int, sharing: Sharing) -> None:
         self.name, self.feeds = graph.name, feeds
         self.floats = {KEPT: 0, EXCHANGED: sharing.floats}
-        # Where the values lie that some stage takes from outside itself.
+        # Where the values lie that some stage takes from outside itself. Those in KEPT get theirs last.
         self.places = {x: Place(name, 0, _shape(x)) for name, x in graph.inputs.items() if name not in feeds}
-        self.writes: list[list[tuple[Value, Place]]] = [[]]
         # The stage that computes each value.
         self.home: dict[Value, int] = dict.fromkeys(self.places, -1)
+        # For each stage: its results with their places, unless they go to KEPT; and its round.
+        self.writes: list[list[tuple[Value, Place | None]]] = [[]]
+        self.rounds = [0]
+        # For the parts of a concatenation that are written straight into it: the whole, and the offset.
+        self.within: dict[Value, tuple[Value, int]] = {}
         if sharing.floats:
             self.places |= {x: Place(EXCHANGED, offset, _shape(x)) for x, offset in sharing.offsets.items()}
             self.home |= dict.fromkeys(sharing.offsets, 0)
-            # ONNX Runtime refuses a run without outputs, so a shard with no share writes into free memory.
-            idle = [(scalar(0), Place(KEPT, 0, ()))]
-            self.writes.insert(0, [(y, self.places[y]) for y in sharing.mine] or idle)
-        nodes = trace(graph.outputs.values(), {*graph.inputs.values(), *sharing.offsets})
-        statics, as_is = Statics(graph), read_as_is(nodes)
+            self.writes[0] += [(y, self.places[y]) for y in sharing.mine]
+            self._cut(waits=True)
+        self._assign(graph, shard)
+        for name, y in graph.outputs.items():
+            self.writes[max(0, self.home.get(y, len(self.writes) - 1))].append((y, Place(name, 0, _shape(y))))
+
+    def _cut(self, waits: bool) -> None:
+        self.writes.append([])
+        self.rounds.append(self.rounds[-1] + waits)
+
+    def _assign(self, graph: Graph, shard: int) -> None:
+        nodes = trace(graph.outputs.values(), {*graph.inputs.values(), *self.home})
+        statics, as_is, is_full = Statics(graph), read_as_is(nodes), False
         for node in nodes:
             if isinstance(node.op, Exchange):
                 self._exchange(node, shard)
+                is_full = False
             elif node.output not in statics and not is_made_again(node, as_is):
-                self.home |= {y: len(self.writes) - 1 for y in node.outputs if y not in self.home}
-        for name, y in graph.outputs.items():
-            self.writes[max(0, self.home.get(y, len(self.writes) - 1))].append((y, Place(name, 0, _shape(y))))
+                if isinstance(node.op, Scan | Concat) and max(map(room, node.outputs)) >= _LARGE:
+                    if is_full:
+                        self._cut(waits=False)
+                    is_full = not self._joins_in_place(node, graph)
+                stage = len(self.writes) - 1
+                self.home |= {y: stage for y in node.outputs if y not in self.home}
 
     def _exchange(self, node: Node, shard: int) -> None:
         sent, start = unreshaped(node.inputs[0]), self.floats[EXCHANGED]
         self.floats[EXCHANGED] += room(node.output)
-        self.writes[-1].append(
-            (sent, Place(EXCHANGED, start + shard * math.prod(_shape(sent)), _shape(sent)))
-        )
+        self.writes[-1].append((sent, Place(EXCHANGED, start + shard * _size(sent), _shape(sent))))
         self.places[node.output], self.home[node.output] = Place(EXCHANGED, start, _shape(node.output)), -1
-        self.writes.append([])
+        self._cut(waits=True)
+
+    def _joins_in_place(self, node: Node, graph: Graph) -> bool:
+        """Has earlier stages write the parts of a concatenation side by side, if they can."""
+        parts, stage = [unreshaped(x) for x in node.inputs], len(self.writes) - 1
+        if not isinstance(node.op, Concat) or node.op.axis or node.output in graph.outputs.values():
+            return False
+        # A row of zeros may be part of many, so each gets its own.
+        parts = [
+            zeros(x.shape) if is_zeros(part) else part for x, part in zip(node.inputs, parts, strict=True)
+        ]
+        made = [part for part in parts if not is_zeros(part)]
+        taken = {*self.places, *self.within, *[whole for whole, _ in self.within.values()]}
+        if (
+            not stage
+            or len(set(made) - taken) < len(made)
+            or any(self.home.get(x, stage) == stage for x in made)
+        ):
+            return False
+        for part, offset in zip(parts, accumulate(map(_size, parts), initial=0), strict=False):
+            self.within[part] = node.output, offset
+            self.writes[self.home.setdefault(part, stage - 1)].append((part, None))
+        self.home[node.output] = -1
+        return True
 
     def staged(self) -> Staged:
         reads = self._reads()
@@ -118,25 +170,24 @@ class _Cutter:
         ]
         names = [f"stage/out{i}" for i in range(max(map(len, self.writes)))]
         stages, cases = [], []
-        for given, writes in zip(reads, self.writes, strict=True):
+        for given, writes, turn in zip(reads, self.writes, self.rounds, strict=True):
+            if not writes:
+                continue
             new = {x: reshape(slot, x.shape) for x, slot in zip(given, slots, strict=False)}
             nodes = trace([y for y, _ in writes], new)
             replay(nodes, new)
             cases.append([new[y] for y, _ in writes] + [scalar(0)] * (len(names) - len(writes)))
-            places = {
-                f"stage/in{i}": self.places[x]._replace(shape=(math.prod(_shape(x)),))
-                for i, x in enumerate(given)
-            }
-            places |= zip(names, [place for _, place in writes], strict=False)
-            stages.append(Stage(places, [name for name, x in self.feeds.items() if x.node in nodes]))
+            places = {f"stage/in{i}": self.places[x]._replace(shape=(_size(x),)) for i, x in enumerate(given)}
+            places |= zip(names, [place or self.places[y] for y, place in writes], strict=False)
+            stages.append(Stage(turn, places, [name for name, x in self.feeds.items() if x.node in nodes]))
         number = Input(STAGE, "int64", ())()
         inputs = self.feeds | {STAGE: number} | {f"stage/in{i}": slot for i, slot in enumerate(slots)}
         outputs = dict(zip(names, choose(number, cases), strict=True))
-        return Staged(Graph(self.name, inputs, outputs), stages, self.floats)
+        return Staged(Graph(self.name, inputs, outputs), stages, self.rounds[-1] + 1, self.floats)
 
     def _reads(self) -> list[list[Value]]:
         """What each stage takes from outside itself. Those before it are to write that."""
-        reads, kept = [], set(self.places)
+        reads, kept = [], {*self.places, *self.within, *[whole for whole, _ in self.within.values()]}
         earlier = set(self.home)
         by_stage = defaultdict(list)
         for value, stage in self.home.items():
@@ -149,43 +200,19 @@ class _Cutter:
             for x in reads[-1]:
                 if x not in kept:
                     kept.add(x)
-                    self.writes[self.home[x]].append((x, Place(KEPT, 0, _shape(x))))
+                    self.writes[self.home[x]].append((x, None))
         return reads[::-1]
 
     def _allot(self, reads: Sequence[Sequence[Value]]) -> None:
-        """Gives each kept value the first room that is free from its own stage to that of its last reader."""
-        last = {x: stage for stage, values in enumerate(reads) for x in values}
-        wholes = self._drop_starts()
-        for x, whole in wholes.items():
-            last[whole] = max(last[whole], last[x])
-        live: list[tuple[int, int, int]] = []
-        for stage, writes in enumerate(self.writes):
-            live = [room for room in live if room[2] >= stage]
-            for index, (y, place) in enumerate(writes):
-                if place.memory != KEPT:
-                    continue
-                start = 0
-                for begin, end, _ in sorted(live):
-                    if begin - start >= room(y):
-                        break
-                    start = end
-                live.append((start, start + room(y), last.get(y, stage)))
-                self.floats[KEPT] = max(self.floats[KEPT], start + room(y))
-                self.places[y] = place._replace(offset=start)
-                writes[index] = y, self.places[y]
-        self.places |= {x: self.places[whole]._replace(shape=_shape(x)) for x, whole in wholes.items()}
-
-    def _drop_starts(self) -> dict[Value, Value]:
-        """Keeps no value that a kept one starts with, as an image with its row of zeros does. Gives those."""
-        wholes = {}
-        for writes in self.writes:
-            kept = {y for y, place in writes if place.memory == KEPT}
-            for y in sorted(kept, key=lambda y: -y.node.serial):
-                is_joined = isinstance(y.op, Concat) and y.op.axis == 0 and y not in wholes
-                if is_joined and (start := unreshaped(y.node.inputs[0])) in kept:
-                    wholes[start] = y
-            writes[:] = [(y, place) for y, place in writes if place.memory != KEPT or y not in wholes]
-        return wholes
+        uses = defaultdict(list)
+        for stage, (given, writes) in enumerate(zip(reads, self.writes, strict=True)):
+            for x in [*given, *[y for y, _ in writes]]:
+                uses[self.within.get(x, (x, 0))[0]].append(stage)
+        written = [y for writes in self.writes for y, place in writes if place is None]
+        wholes = [self.within.get(y, (y, 0))[0] for y in written]
+        offsets, self.floats[KEPT] = allot({y: Need(room(y), uses[y][0], uses[y][-1]) for y in wholes})
+        offsets |= {part: offsets[whole] + offset for part, (whole, offset) in self.within.items()}
+        self.places |= {y: Place(KEPT, offset, _shape(y)) for y, offset in offsets.items()}
 
 
 def read_as_is(nodes: Iterable[Node]) -> set[Value]:

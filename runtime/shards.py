@@ -29,15 +29,22 @@ Memory = Callable[[int, str], tuple[Buffer, int]]
 _MOST_FIXED = 6
 
 
+# What a shard runs before it waits for the others: calls, with the inputs that each takes at every step.
+Round = list[tuple[Call, list[str]]]
+
+
 class Shard(NamedTuple):
-    # Each stage's call, with the inputs that it takes anew at every step.
-    stages: list[tuple[Call, list[str]]]
+    rounds: list[Round]
     # The examples that it takes.
     start: int
     stop: int
 
     def jobs(self, arrays: Mapping[str, np.ndarray]) -> list[Job]:
-        return [partial(call.run, {name: arrays[name] for name in names}) for call, names in self.stages]
+        def run(calls: Round) -> None:
+            for call, names in calls:
+                call.run({name: arrays[name] for name in names})
+
+        return [partial(run, calls) for calls in self.rounds]
 
 
 class Sharder:
@@ -64,7 +71,7 @@ class Sharder:
         self._matrices = large_matrices(graph, self._batch)
         self._exchanges = bool(self._matrices or norm_exchanges(graph, self._batch))
         self._plans: dict[Sizes, list[Shard]] = {}
-        self._stages: dict[object, list[tuple[Call, list[str]]]] = {}
+        self._rounds: dict[object, list[Round]] = {}
         # By name and shard. Batches of several sizes use the same memory, if it is large enough.
         self._scratch: dict[tuple[str, int], list[Buffer]] = {}
 
@@ -106,18 +113,20 @@ class Sharder:
         for index, examples in enumerate(lengths):
             # Each has its own session: threads that share one also share its memory, which slows both.
             key = (*exact.items(), is_fixed, examples, exchanges and whole, count, index)
-            if key not in self._stages:
+            if key not in self._rounds:
                 staged = in_stages(lowered(examples), self._stored, index, sharings[index])
-                self._stages[key] = self._load(staged, index, threads)
-            shards.append(Shard(self._stages[key], *parts[index]))
+                self._rounds[key] = self._load(staged, index, threads)
+            shards.append(Shard(self._rounds[key], *parts[index]))
         return shards
 
-    def _load(self, staged: Staged, shard: int, threads: int) -> list[tuple[Call, list[str]]]:
-        graph, stages, floats = staged
+    def _load(self, staged: Staged, shard: int, threads: int) -> list[Round]:
+        graph, stages, count, floats = staged
         session = self._builder.load(graph, self._fixed, threads)
         scratch = {name: self._room(name, shard * (name != EXCHANGED), size) for name, size in floats.items()}
-        calls = [Call(session) for _ in stages]
-        for number, (call, stage) in enumerate(zip(calls, stages, strict=True)):
+        rounds: list[Round] = [[] for _ in range(count)]
+        for number, stage in enumerate(stages):
+            call = Call(session)
+            rounds[stage.round].append((call, [name for name in stage.feeds if name != INDEX]))
             for name, (memory, offset, shape) in stage.places.items():
                 if memory in scratch:
                     buffer, start = scratch[memory], 0
@@ -130,10 +139,7 @@ class Sharder:
             if STAGE in session.inputs:
                 numbers = {STAGE: np.array(number, np.int64), INDEX: np.array(shard, np.int64)}
                 call.feed(_blanks(session, stage) | numbers)
-        return [
-            (call, [name for name in stage.feeds if name != INDEX])
-            for call, stage in zip(calls, stages, strict=True)
-        ]
+        return rounds
 
     def _room(self, name: str, shard: int, floats: int) -> Buffer:
         buffers = self._scratch.setdefault((name, shard), [])

@@ -7,8 +7,8 @@ from netc.compiler.cpu.costs import expected_size
 from netc.compiler.rewrite import Results, expand, rewrite, use_counts
 from netc.compiler.scans import prune_scans, unroll_scans
 from netc.spec.graph import Graph, Node, Value
-from netc.spec.primitives.leaves import scalar, scalar_value
-from netc.spec.primitives.movement import Broadcast, Split, along, broadcast, concat, split
+from netc.spec.primitives.leaves import scalar
+from netc.spec.primitives.movement import Split, along, broadcast, concat, is_zeros, split
 from netc.spec.primitives.products import Linear
 from netc.spec.primitives.recurrent import Recurrent
 from netc.spec.primitives.scan import Scan
@@ -70,8 +70,7 @@ def regroup_products(graph: Graph, sizes: Mapping[str, int]) -> Graph:
         if isinstance(op, Linear):
             if len(inputs) < 3 or inputs[1] not in statics:
                 return None
-            state = inputs[0]
-            if isinstance(state.op, Broadcast) and scalar_value(state.node.inputs[0]) == 0:
+            if is_zeros(state := inputs[0]):
                 return inputs[2]
             # A column of ones brings the bias in for less than the pass that Gemm spends on it.
             ones = broadcast(scalar(1), (x.shape[0], 1))

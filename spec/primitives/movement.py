@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from netc.spec import dims
 from netc.spec.dims import Dim, Shape
 from netc.spec.graph import Gradients, Node, Primitive, Type, Value, Writer, primitive
-from netc.spec.primitives.leaves import scalar
+from netc.spec.primitives.leaves import scalar, scalar_value
 
 
 def replace_axis(shape: Shape, axis: int, *sizes: Dim) -> Shape:
@@ -184,6 +184,10 @@ def broadcast(x: Value, shape: Iterable[Dim]) -> Value:
 
 def zeros(shape: Iterable[Dim]) -> Value:
     return broadcast(scalar(0), shape)
+
+
+def is_zeros(x: Value) -> bool:
+    return isinstance(x.op, Broadcast) and scalar_value(x.node.inputs[0]) == 0
 
 
 def along(x: Value, axis: int, rank: int) -> Value:

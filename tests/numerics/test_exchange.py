@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from graph_runs import always_splitting, assert_close, normal, random_weights
 
-from netc.compiler import shared_work, training
-from netc.compiler.cpu import division
+from netc.compiler import shared_work, stages, training
+from netc.compiler.cpu import division, loops
 from netc.compiler.cpu.batches import training_shards
 from netc.compiler.optimizers import Optimizer
 from netc.runtime.builder import Builder
@@ -60,7 +60,7 @@ def test_threads_give_one_threads_weights_and_statistics(body):
         found, stepper = trained(net, threads, batches)
         assert_close(found, alone, 1e-4, f"{threads} threads")
         shards = stepper._sharder.shards({"N": 7})
-        assert len(shards) == threads and len(shards[0].stages) > 2
+        assert len(shards) == threads and len(shards[0].rounds) > 2
 
 
 @pytest.mark.parametrize("by_batch", [False, True])
@@ -75,13 +75,29 @@ def test_one_thread_transforms_each_kernel_for_all(by_batch, monkeypatch):
     batches = [batch(size) for size in (7, 6, 12, 7)]
     alone, _ = trained(net, 1, batches)
     monkeypatch.setattr(division, "_LARGE", 40)
-    stages = len(trained(net, 3, batches, builder)[1]._sharder.shards({"N": 7})[0].stages)
+    rounds = len(trained(net, 3, batches, builder)[1]._sharder.shards({"N": 7})[0].rounds)
     monkeypatch.setattr(shared_work, "_LARGE", 1)
     monkeypatch.setattr(shared_work, "_WORTH_A_STAGE", 1)
     for threads in 2, 3:
         found, stepper = trained(net, threads, batches, builder)
         assert_close(found, alone, 1e-4, f"{threads} threads")
-    assert [len(shard.stages) for shard in stepper._sharder.shards({"N": 7})] == [stages + 1] * 3
+    assert [len(shard.rounds) for shard in stepper._sharder.shards({"N": 7})] == [rounds + 1] * 3
+
+
+@pytest.mark.parametrize("body", BODIES[1:4])
+def test_large_tensors_end_stages_and_are_joined_in_place(body, monkeypatch):
+    (builder := Builder()).timer = lambda conv, method, estimate: 1e12 if method is None else estimate
+    net, batches = load_text(NET.format(body)), [batch(size) for size in (7, 12, 7)]
+    alone, _ = trained(net, 1, batches)
+    monkeypatch.setattr(loops, "_LARGE", 100)
+    monkeypatch.setattr(loops, "_PIECE", 200)
+    monkeypatch.setattr(stages, "_LARGE", 100)
+    joins, join = [], stages._Cutter._joins_in_place
+    monkeypatch.setattr(stages._Cutter, "_joins_in_place", lambda *a: joins.append(join(*a)) or joins[-1])
+    found, stepper = trained(net, 2, batches, builder)
+    assert_close(found, alone, 1e-4)
+    assert max(map(len, stepper._sharder.shards({"N": 7})[0].rounds)) > 1
+    assert any(joins) or "gru" in body
 
 
 def test_the_variance_of_values_far_from_zero_survives():
