@@ -10,6 +10,7 @@ from typing import NamedTuple
 from netc.compiler.constants import Statics
 from netc.compiler.stages import Sharing, is_made_again, read_as_is, room
 from netc.spec.graph import Graph, Value, trace
+from netc.spec.primitives.movement import Broadcast
 from netc.spec.primitives.scan import Scan
 
 # The floats of a value that is worth sharing, and of all those that are worth a stage of their own.
@@ -61,6 +62,7 @@ def _from_weights(graph: Graph, weights: Collection[str], numbers: dict[object, 
         for x in filter(known.__contains__, node.inputs):
             while x.node.inputs and is_made_again(x.node, as_is):
                 x = x.node.inputs[0]
-            if x.node.inputs and x not in statics and room(x) >= _LARGE:
+            is_work = x.node.inputs and x not in statics and not isinstance(x.op, Broadcast)
+            if is_work and room(x) >= _LARGE:
                 found[x] = known[x]
     return found

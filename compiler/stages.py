@@ -33,6 +33,8 @@ KEPT, EXCHANGED = "stage/kept", "stage/exchanged"
 _LINE = 16
 # A stage ends before it makes a second tensor of this many floats.
 _LARGE = 1_500_000
+# All branches have as many results as the one with most, and each takes time to load and to pass on.
+_FEW_RESULTS = 10
 
 
 class Place(NamedTuple):
@@ -105,17 +107,36 @@ class _Cutter:
         # For the parts of a concatenation that are written straight into it: the whole, and the offset.
         self.within: dict[Value, tuple[Value, int]] = {}
         if sharing.floats:
-            self.places |= {x: Place(EXCHANGED, offset, _shape(x)) for x, offset in sharing.offsets.items()}
-            self.home |= dict.fromkeys(sharing.offsets, 0)
-            self.writes[0] += [(y, self.places[y]) for y in sharing.mine]
-            self._cut(waits=True)
+            self._share(sharing)
         self._assign(graph, shard)
         for name, y in graph.outputs.items():
+            self._hasten(y)
             self.writes[max(0, self.home.get(y, len(self.writes) - 1))].append((y, Place(name, 0, _shape(y))))
 
     def _cut(self, waits: bool) -> None:
         self.writes.append([])
         self.rounds.append(self.rounds[-1] + waits)
+
+    def _share(self, sharing: Sharing) -> None:
+        self.places |= {x: Place(EXCHANGED, offset, _shape(x)) for x, offset in sharing.offsets.items()}
+        for y in sharing.mine:
+            if len(self.writes[-1]) == _FEW_RESULTS:
+                self._cut(waits=False)
+            self.home[y] = len(self.writes) - 1
+            self.writes[-1].append((y, self.places[y]))
+        self.home |= {x: len(self.writes) - 1 for x in sharing.offsets if x not in self.home}
+        self._cut(waits=True)
+
+    def _hasten(self, y: Value) -> None:
+        """Moves an output to the stage of its inputs. Else one stage would give all running statistics."""
+        sources = [x for x in y.node.inputs if x not in self.feeds.values()]
+        is_alone = len(y.node.outputs) == 1 and y not in self.within
+        if (
+            is_alone
+            and sources
+            and all(self.home.get(x, -1) >= 0 and x not in self.places for x in [y, *sources])
+        ):
+            self.home[y] = max(self.home[x] for x in sources)
 
     def _assign(self, graph: Graph, shard: int) -> None:
         nodes = trace(graph.outputs.values(), {*graph.inputs.values(), *self.home})
