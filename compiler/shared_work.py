@@ -8,6 +8,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from netc.compiler.constants import Statics
+from netc.compiler.exchange import Exchange
 from netc.compiler.stages import Sharing, is_made_again, read_as_is, room
 from netc.spec.graph import Graph, Value, trace
 from netc.spec.primitives.movement import Broadcast
@@ -55,7 +56,7 @@ def _from_weights(graph: Graph, weights: Collection[str], numbers: dict[object, 
     known = {value: number(name) for name, value in graph.inputs.items() if name in weights}
     as_is, found = read_as_is(nodes), {}
     for node in nodes:
-        if not isinstance(node.op, Scan) and all(x in known for x in node.inputs):
+        if not isinstance(node.op, Scan | Exchange) and all(x in known for x in node.inputs):
             key = (node.op.key(), *[known[x] for x in node.inputs])
             known |= {y: number((key, index)) for index, y in enumerate(node.outputs)}
             continue
