@@ -88,6 +88,8 @@ def candidates(conv: Convolution) -> Iterator[tuple[Method, float]]:
     """The methods that apply in the row layout, each with its estimated time."""
     if conv.groups > 1 and conv.groups == conv.channels == conv.filters:
         yield Depthwise(conv.batch), costs.depthwise(conv)
+        for winograd in _winograds(conv):
+            yield winograd, costs.winograd(conv, winograd)
     elif conv.groups > 1:
         one = conv._replace(
             groups=1, channels=conv.channels // conv.groups, filters=conv.filters // conv.groups
@@ -131,6 +133,10 @@ def _winograds(conv: Convolution) -> Iterator[Winograd]:
     for tile in dict.fromkeys(tiles):
         points = math.prod(m + k - 1 for m, k in zip(tile, kernel, strict=True))
         strip = _strip(conv, points * (conv.channels + conv.filters))
+        if conv.groups > 1:
+            length = max(1, _STRIP_FLOATS // (3 * points * conv.channels * conv.batch))
+            yield Winograd(tile, length, "depthwise", conv.threads)
+            continue
         # Every lane reads all the filters, so they must be small.
         small = points * conv.channels * conv.filters * (1 + 3 * conv.for_kernels) <= _STRIP_FLOATS // 2
         yield Winograd(tile, strip, "right", conv.threads if small else 1)

@@ -119,6 +119,11 @@ def _cold(floats: float, packed: bool) -> float:
     return floats * (0.17 if packed else 0.28)
 
 
+def _crossing(conv: Convolution, floats: float) -> float:
+    """Between a method's stages, tiles pass from one core's cache to another's."""
+    return (conv.threads > 1) * conv.stored * floats * 0.45
+
+
 def native(conv: Convolution) -> float:
     """ONNX Runtime's Conv and ConvTranspose."""
     _, outputs, taps = _sizes(conv)
@@ -175,6 +180,7 @@ def blocks(conv: Convolution, method: Blocks) -> float:
         columns = strips.length * conv.batch
         cost = 5 * NODE + gather(inputs * before * strips.length, conv.batch) + columns * cells * after * 0.2
         cost += product(max(cells * after, 12), inputs * before, columns)
+        cost += _crossing(conv, columns * (inputs * before + cells * after))
         return strips.count * cost + conv.batch * math.prod(sizes) * before * 0.3
 
     total = (conv.forward + 1.2 * conv.for_kernels) * one_way(conv.outputs, conv.channels, conv.filters)
@@ -212,7 +218,7 @@ def winograd(conv: Convolution, method: Winograd) -> float:
     points, cells, weights = (
         math.prod(n for _, _, n in axes),
         math.prod(method.tile),
-        conv.channels * conv.filters,
+        conv.channels * conv.filters // conv.groups,
     )
 
     def one_way(
@@ -234,8 +240,13 @@ def winograd(conv: Convolution, method: Winograd) -> float:
         cost = 6 * NODE + lines * gather(read * strips.length / lines, conv.batch * before)
         cost += lines * transform([(n, a) for a, n, _ in sides], rows * before / lines)
         reading = _cold(points * weights, packed)
+        if method.filters == "depthwise":
+            applying, summing = sweep(points * rows * after), 1.5 * sweep(points * rows * after)
+        else:
+            applying = points * (_left(after, before, rows) if left else product(rows, before, after, packed))
+            summing = points * (product(after, rows, before) + rows * after * 0.15)
         if for_result:
-            cost += points * (_left(after, before, rows) if left else product(rows, before, after, packed))
+            cost += applying
             cost += lines * transform([(b, n) for _, n, b in sides], rows * after / lines)
             cost += left * conversion(written * rows * after) + adjoint * 4 * sweep(written * rows * after)
             # Each line is gathered and split, and its results are joined twice.
@@ -245,7 +256,7 @@ def winograd(conv: Convolution, method: Winograd) -> float:
         if for_kernels:
             cost += gather(written * strips.length, conv.batch * after)
             cost += transform([(n, b) for _, n, b in sides], rows * after)
-            cost += points * (product(after, rows, before) + rows * after * 0.15)
+            cost += summing
             cost += (strips.count > 1) * sweep(points * weights)
         rereads = by_size(points * weights, 1, strips.count)
         return (
@@ -255,10 +266,7 @@ def winograd(conv: Convolution, method: Winograd) -> float:
         )
 
     total = 0.0 if conv.stored else (1 + conv.for_kernels) * transform([(n, k) for _, k, n in axes], weights)
-    # Between stages, transformed tiles pass from one core's cache to another's.
-    total += (
-        (conv.threads > 1) * conv.stored * outputs * points / cells * (conv.channels + conv.filters) * 0.45
-    )
+    total += _crossing(conv, outputs * points / cells * (conv.channels + conv.filters))
     if conv.forward:
         total += sweep(inputs * conv.channels) + one_way(
             conv.outputs, conv.channels, conv.filters, True, False

@@ -131,7 +131,9 @@ class Plan:
             case MaxPool(window) | AvgPool(window) if is_image(x):
                 taps = min(math.prod(window.kernel), sum(window.kernel) * 1.5) * self._floats(y)
                 blocked = x.rank == 4 and x.shape[1] % 16 == 0
-                return taps * ((0.06 if blocked else 0.8) - (0.22 if isinstance(op, MaxPool) else 0.13))
+                # Threads share one operator better than a pool in rows, with its gather and its sum.
+                native = 0.06 if blocked else 0.8 if self._threads == 1 else 0.5
+                return taps * (native - (0.22 if isinstance(op, MaxPool) else 0.13))
             case MaxPoolGradient(window) | AvgPoolGradient(window) if is_image(x):
                 return math.prod(window.kernel) * self._floats(node.inputs[-1]) * 1.0
         return None

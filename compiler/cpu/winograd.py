@@ -18,7 +18,8 @@ from netc.compiler.cpu.strips import Finish, Strips
 from netc.spec import dims
 from netc.spec.graph import Value
 from netc.spec.primitives.indexing import Gather
-from netc.spec.primitives.movement import concat, reshape, split, swap_axes, transpose
+from netc.spec.primitives.leaves import scalar
+from netc.spec.primitives.movement import broadcast, concat, reshape, split, swap_axes, transpose
 from netc.spec.primitives.products import matmul
 from netc.spec.primitives.scan import scan
 from netc.spec.primitives.windows import Window
@@ -76,8 +77,9 @@ class Winograd(NamedTuple):
     strip: int
     # How the filters enter their products. ONNX Runtime copies a right side into a packed form at every use.
     # "packed" makes one product per point, so that it can pack each constant matrix once. "left" puts them
-    # on the left, which is never copied, and suits large filters with few tiles.
-    filters: Literal["right", "packed", "left"]
+    # on the left, which is never copied, and suits large filters with few tiles. "depthwise" filters,
+    # one for each channel, need no matrix product.
+    filters: Literal["right", "packed", "left", "depthwise"]
     lanes: int
     # The input's gradient is a convolution of its own; or, as the `adjoint`, the forward stages run
     # backwards and overlapping tiles are added up. That suits few input channels, or no input gradient.
@@ -110,9 +112,8 @@ class Winograd(NamedTuple):
             if self.filters == "packed":
                 cells = _by_lines(source, tiles, inputs, filters, outputs)
             else:
-                cells = self._outputs(
-                    _transformed(inputs, _gathered(source, tiles, strips)), filters, outputs
-                )
+                points = _transformed(inputs, _gathered(source, tiles, strips))
+                cells = self._outputs(points, filters, outputs, x.batch)
             return finish(strips.cells(cells, self.tile)), None
 
         y, _ = strips.run(strip, [array(numbers)], finish.sizes(sizes))
@@ -140,12 +141,15 @@ class Winograd(NamedTuple):
 
         def strip(of_g: Value, of_x: Value | None = None) -> tuple[Rows | None, Value | None]:
             points = _transformed(into, _gathered(sources[0], of_g, strips))
-            for_input = strips.cells(self._outputs(points, filters, out_of), tile) if filters else None
+            for_input = (
+                strips.cells(self._outputs(points, filters, out_of, g.batch), tile) if filters else None
+            )
             # The filters' gradient is that of this same product, with x in the place of its result.
             spread = of_x and _transformed(_transposed(out_of), _gathered(sources[1], of_x, strips))
-            return for_input, spread and matmul(swap_axes(spread), points)
+            return for_input, spread and self._for_filters(spread, points)
 
-        summed = (strips.lanes, math.prod(map(len, inputs)), x.channels, g.channels) if x else ()
+        depth = x.channels if x and self.filters != "depthwise" else 1
+        summed = (strips.lanes, math.prod(map(len, inputs)), depth, g.channels) if x else ()
         side_by_side = [n * side for n, side in zip(strips.tiles, tile, strict=True)]
         for_input, for_points = strips.run(
             strip, list(map(array, tables)), side_by_side if self.adjoint else sizes, summed
@@ -161,10 +165,24 @@ class Winograd(NamedTuple):
         lanes = [reshape(lane, lane.shape[1:]) for lane in split(for_taps, [1] * strips.lanes, 0)]
         return for_input, sum(lanes[1:], lanes[0])
 
-    def _outputs(self, points: Value, filters: Value, outputs: Sequence[np.ndarray]) -> Value:
+    def _outputs(
+        self, points: Value, filters: Value, outputs: Sequence[np.ndarray], batch: dims.Dim
+    ) -> Value:
+        if self.filters == "depthwise":
+            # Repeated for the batch, since ONNX Runtime is slow on short rows.
+            lanes, count, rows, channels = points.shape
+            repeated = broadcast(reshape(filters, (count, 1, channels)), (count, batch, channels))
+            wide = reshape(points, (lanes, count, rows // batch, batch * channels))
+            products = wide * reshape(repeated, (count, 1, batch * channels))
+            return _transformed(outputs, reshape(products, points.shape))
         if self.filters == "left":
             return swap_axes(_transformed(outputs, matmul(swap_axes(filters), swap_axes(points))))
         return _transformed(outputs, matmul(points, filters))
+
+    def _for_filters(self, x: Value, g: Value) -> Value:
+        if self.filters == "depthwise":
+            return matmul(broadcast(scalar(1), (1, x.shape[2])), x * g)
+        return matmul(swap_axes(x), g)
 
 
 def _by_lines(

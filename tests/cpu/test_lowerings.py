@@ -39,6 +39,8 @@ CASES = [
         "3, 22, 19",
         "conv(4, 7, 2, pad = 3) -> relu -> maxpool(2) -> conv(3, 3, pad = 1) -> leaky_relu(-1) -> maxpool(2)",
     ),
+    ("5, 12, 9", "conv(5, 5, pad = 2, groups = 5) -> tanh -> avgpool(2) -> conv(5, [3, 2], groups = 5)"),
+    ("3, 17", "conv(3, 4, pad = 1, groups = 3) -> relu -> maxpool(2)"),
     ("2, 1, 1", "conv(3, 3, pad = 1) -> tanh -> conv(2, 1, stride = 2, pad = 1)"),
 ]
 
