@@ -86,9 +86,8 @@ def training_shards(graph: Graph, sizes: Mapping[str, int], batch: str, threads:
         arithmetic = (max(0, own_time) / shards + own * 0.6) / inside * (1.3 if inside > 1 else 1)
         arithmetic += large * (3 * examples * costs.MULTIPLY_ADD + 0.6) / (shards * inside)
         waiting = work.nodes * costs.NODE * (3 if inside > 1 else 1)
-        reduction = (shards - 1) * (_HANDOVER + work.weights * 0.15 / threads) + (
-            shards > 1
-        ) * shards * exchanges
+        waiting += (shards > 1) * shards * exchanges
+        reduction = (shards - 1) * (_HANDOVER + work.weights * 0.15 / threads)
         # They also go on spinning while the update's threads want their cores.
         return arithmetic + waiting + reduction + (inside > 1) * _HANDOVER
 
