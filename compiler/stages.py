@@ -170,10 +170,9 @@ class _Cutter:
             zeros(x.shape) if is_zeros(part) else part for x, part in zip(node.inputs, parts, strict=True)
         ]
         made = [part for part in parts if not is_zeros(part)]
-        taken = {*self.places, *self.within, *[whole for whole, _ in self.within.values()]}
         if (
             not stage
-            or len(set(made) - taken) < len(made)
+            or len(set(made) - self._placed()) < len(made)
             or any(self.home.get(x, stage) == stage for x in made)
         ):
             return False
@@ -182,6 +181,13 @@ class _Cutter:
             self.writes[self.home.setdefault(part, stage - 1)].append((part, None))
         self.home[node.output] = -1
         return True
+
+    def _placed(self) -> set[Value]:
+        """The values that have a place already, or will have one as or within a concatenation."""
+        return {*self.places, *self.within, *[whole for whole, _ in self.within.values()]}
+
+    def _whole(self, x: Value) -> Value:
+        return self.within[x][0] if x in self.within else x
 
     def staged(self) -> Staged:
         reads = self._reads()
@@ -208,7 +214,7 @@ class _Cutter:
 
     def _reads(self) -> list[list[Value]]:
         """What each stage takes from outside itself. Those before it are to write that."""
-        reads, kept = [], {*self.places, *self.within, *[whole for whole, _ in self.within.values()]}
+        reads, kept = [], self._placed()
         earlier = set(self.home)
         by_stage = defaultdict(list)
         for value, stage in self.home.items():
@@ -228,9 +234,8 @@ class _Cutter:
         uses = defaultdict(list)
         for stage, (given, writes) in enumerate(zip(reads, self.writes, strict=True)):
             for x in [*given, *[y for y, _ in writes]]:
-                uses[self.within.get(x, (x, 0))[0]].append(stage)
-        written = [y for writes in self.writes for y, place in writes if place is None]
-        wholes = [self.within.get(y, (y, 0))[0] for y in written]
+                uses[self._whole(x)].append(stage)
+        wholes = [self._whole(y) for writes in self.writes for y, place in writes if place is None]
         offsets, self.floats[KEPT] = allot({y: Need(room(y), uses[y][0], uses[y][-1]) for y in wholes})
         offsets |= {part: offsets[whole] + offset for part, (whole, offset) in self.within.items()}
         self.places |= {y: Place(KEPT, offset, _shape(y)) for y, offset in offsets.items()}

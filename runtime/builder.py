@@ -74,9 +74,11 @@ class Builder:
 
     def local_timer(self) -> Timer | None:
         """For a graph that runs here. A file's choices do not depend on the machine that wrote it."""
+        if self.timer or self.target != "cpu" or _has_wide_cores():
+            return self.timer
         from netc.compiler.cpu.convolutions import on_narrow_cores
 
-        return self.timer or (None if _has_wide_cores() else on_narrow_cores)
+        return on_narrow_cores
 
     def load(self, graph: Graph, weights: Mapping[str, np.ndarray], threads: int) -> Session:
         from netc.runtime.session import graph_session

@@ -132,11 +132,11 @@ def _winograds(conv: Convolution) -> Iterator[Winograd]:
     ]
     for tile in dict.fromkeys(tiles):
         points = math.prod(m + k - 1 for m, k in zip(tile, kernel, strict=True))
-        strip = _strip(conv, points * (conv.channels + conv.filters))
         if conv.groups > 1:
             length = max(1, _STRIP_FLOATS // (3 * points * conv.channels * conv.batch))
             yield Winograd(tile, length, "depthwise", conv.threads)
             continue
+        strip = _strip(conv, points * (conv.channels + conv.filters))
         # Every lane reads all the filters, so they must be small.
         small = points * conv.channels * conv.filters * (1 + 3 * conv.for_kernels) <= _STRIP_FLOATS // 2
         yield Winograd(tile, strip, "right", conv.threads if small else 1)
