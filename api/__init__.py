@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from netc.model import Model
     from netc.net import Net, load, parse
-    from netc.spec.diagnostics import SpecError
-    from netc.spec.errors import NetcError
+    from netc.spec.diagnostics.diagnostic import SpecError
+    from netc.spec.support.errors import NetcError
     from netc.trainer import Trainer
 
 __all__ = ["Model", "Net", "NetcError", "SpecError", "Trainer", "load", "parse"]

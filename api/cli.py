@@ -11,8 +11,8 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from netc.spec.errors import NetcError
-from netc.spec.pauses import without_collection
+from netc.spec.support.errors import NetcError
+from netc.spec.support.pauses import without_collection
 
 COMMANDS = {
     "check": "check the shapes of every net in files and folders",
@@ -116,8 +116,8 @@ def _overview() -> argparse.ArgumentParser:
 
 
 def _report(error: NetcError) -> None:
-    from netc.spec.diagnostics import SpecError
-    from netc.spec.render import printable, render_full
+    from netc.spec.diagnostics.diagnostic import SpecError
+    from netc.spec.diagnostics.render import printable, render_full
     from netc.terminal import wants_color
 
     if isinstance(error, SpecError):

@@ -10,11 +10,11 @@ from typing import Any, get_args
 import numpy as np
 
 from netc.compiler.pipeline import Target
-from netc.runtime.engine import Engine
-from netc.runtime.model import OpenModel, open_net
-from netc.runtime.weights import Weights
-from netc.spec.errors import NetcError
-from netc.spec.net import CheckedNet
+from netc.runtime.backend.engine import Engine
+from netc.runtime.inference.model import OpenModel, open_net
+from netc.runtime.weights.loading import Weights
+from netc.spec.ir.net import CheckedNet
+from netc.spec.support.errors import NetcError
 
 
 class Model:
@@ -65,7 +65,7 @@ class Model:
         self, photos: str | os.PathLike[str] | Iterable[str | os.PathLike[str]], top: int = 5
     ) -> list[dict[str, Any]]:
         """The likeliest classes of photos and folders of them, as `netc run --format json` gives them."""
-        from netc.runtime.predict import photos_in, predict_photos, top_classes
+        from netc.runtime.inference.predict import photos_in, predict_photos, top_classes
 
         paths = [photos] if isinstance(photos, str | os.PathLike) else photos
         if not (files := [file for path in paths for file in photos_in(path)]):
@@ -81,7 +81,7 @@ class Model:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the ONNX file that `netc compile` would."""
-        from netc.runtime.export import export
+        from netc.runtime.inference.export import export
 
         graph = self._engine.builder(self._target).inference_graph(self._net, self._batch)
         export(self._net, graph, self._weights, path, self._weights.metadata)

@@ -7,18 +7,18 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Literal
 
-from netc.spec.diagnostics import Diagnostic
-from netc.spec.errors import NetcError
-from netc.spec.graph import Value
+from netc.spec.diagnostics.diagnostic import Diagnostic
+from netc.spec.ir.graph import Value
+from netc.spec.ir.net import CheckedNet
 from netc.spec.loader import load as load_checked
 from netc.spec.loader import load_text
-from netc.spec.net import CheckedNet
+from netc.spec.support.errors import NetcError
 
 if TYPE_CHECKING:
     from netc.compiler.pipeline import Target
     from netc.model import Model
-    from netc.runtime.weight_names import Renames
-    from netc.runtime.weights import Source
+    from netc.runtime.weights.loading import Source
+    from netc.runtime.weights.names import Renames
     from netc.views.summary import Summary
 
 
@@ -91,8 +91,8 @@ class Net:
         `tune` times the "cpu" target's choices on this machine.
         """
         from netc.model import Model
-        from netc.runtime.engine import Engine
-        from netc.runtime.weights import load_weights
+        from netc.runtime.backend.engine import Engine
+        from netc.runtime.weights.loading import load_weights
 
         engine = Engine(provider, threads, precision, tune)
         needed = self.checked.inference_weights

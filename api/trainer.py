@@ -9,19 +9,19 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, Literal
 
-from netc.compiler.augmenting import augmented
-from netc.compiler.optimizers import Optimizer
+from netc.compiler.training.optimizers import Optimizer
+from netc.compiler.transforms.augmentation import augmented
 from netc.net import Net
+from netc.runtime.backend.engine import Engine
 from netc.runtime.data.binding import dataset_from
 from netc.runtime.data.sources import Data, read_held_out, read_training
-from netc.runtime.engine import Engine
 from netc.runtime.training.learner import Learner
 from netc.runtime.training.loop import DIVERGED_HELP, Diverged, Watcher
 from netc.runtime.training.plan import Plan, check_number, default_lr
 from netc.runtime.training.progress import Metrics, State
-from netc.runtime.weight_names import Renames
-from netc.runtime.weights import Source, frozen_weights, load_weights
-from netc.spec.errors import NetcError
+from netc.runtime.weights.loading import Source, frozen_weights, load_weights
+from netc.runtime.weights.names import Renames
+from netc.spec.support.errors import NetcError
 from netc.views.training_progress import watching
 
 

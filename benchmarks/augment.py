@@ -14,13 +14,13 @@ import time
 import numpy as np
 from PIL import Image, ImageOps
 
-from netc.compiler.resolve import resolve
-from netc.compiler.rewrite import rewrite
-from netc.runtime.builder import Builder
-from netc.runtime.signature import Signature
-from netc.spec.graph import Graph
+from netc.compiler.passes.modes import resolve
+from netc.compiler.passes.rewrite import rewrite
+from netc.runtime.backend.builder import Builder
+from netc.runtime.schema.signature import Signature
+from netc.spec.ir.graph import Graph
+from netc.spec.ir.primitives.leaves import scalar
 from netc.spec.loader import load_text
-from netc.spec.primitives.leaves import scalar
 
 BATCH = 64
 SIZES = {256: 224, 36: 32}

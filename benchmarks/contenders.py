@@ -96,10 +96,10 @@ def plain_session(write, threads):
 
 
 def netc_step_file(name, batch, threads, target):
-    from netc.compiler.onnx_file import write_model
-    from netc.compiler.optimizers import Optimizer
+    from netc.compiler.onnx.files import write_model
     from netc.compiler.pipeline import step_graph
-    from netc.runtime.weights import load_weights
+    from netc.compiler.training.optimizers import Optimizer
+    from netc.runtime.weights.loading import load_weights
 
     net, inputs, labels = netc_setup(name, batch)
     graph, weights = step_graph(net.checked, Optimizer(), (), target, batch), load_weights(net.checked, None)

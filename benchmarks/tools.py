@@ -15,7 +15,7 @@ from pathlib import Path
 
 from startup import measure
 
-from netc.spec.folders import zoo_folder
+from netc.spec.support.folders import zoo_folder
 
 FILES = 1_000
 EDITS = 30
@@ -53,7 +53,7 @@ def time_checks(folder: Path, repeats: int) -> None:
 
 
 def time_edits(folder: Path) -> None:
-    sys.path.append(str(Path(__file__).parents[1] / "tests" / "tools"))
+    sys.path.append(str(Path(__file__).parents[1] / "tests" / "support"))
     from lsp_client import Editor
 
     family = (zoo_folder() / "resnet.net").read_text()

@@ -5,23 +5,23 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Literal
 
-from netc.compiler import training
-from netc.compiler.fusion import fuse_recurrence
-from netc.compiler.optimizers import Optimizer
-from netc.compiler.portable import avoid_slow_operators
-from netc.compiler.resolve import resolve
-from netc.compiler.rewrite import expand
-from netc.compiler.scans import prune_scans, unreshaped, unroll_scans
-from netc.compiler.simplify import fold_into_weights, simplify
-from netc.spec.graph import Graph, trace
-from netc.spec.net import CheckedNet
-from netc.spec.pauses import without_collection
-from netc.spec.primitives.convolution import Conv
-from netc.spec.primitives.leaves import scalar
-from netc.spec.primitives.reductions import Average
+from netc.compiler.passes.modes import resolve
+from netc.compiler.passes.recurrence_fusion import fuse_recurrence
+from netc.compiler.passes.rewrite import expand
+from netc.compiler.passes.scans import prune_scans, unreshaped, unroll_scans
+from netc.compiler.passes.simplify import fold_into_weights, simplify
+from netc.compiler.targets.portable import avoid_slow_operators
+from netc.compiler.training import graphs
+from netc.compiler.training.optimizers import Optimizer
+from netc.spec.ir.graph import Graph, trace
+from netc.spec.ir.net import CheckedNet
+from netc.spec.ir.primitives.convolution import Conv
+from netc.spec.ir.primitives.leaves import scalar
+from netc.spec.ir.primitives.reductions import Average
+from netc.spec.support.pauses import without_collection
 
 if TYPE_CHECKING:
-    from netc.compiler.cpu.convolutions import Timer
+    from netc.compiler.targets.cpu.conv.methods import Timer
 
 Target = Literal["portable", "cpu", "cuda"]
 
@@ -41,7 +41,7 @@ def gradient_graph(
     batch: int = 1,
     timer: Timer | None = None,
 ) -> Graph:
-    return lower(training.gradient(net, frozen, wrt), target, tuning_sizes(net, batch), timer)
+    return lower(graphs.gradient(net, frozen, wrt), target, tuning_sizes(net, batch), timer)
 
 
 def step_graph(
@@ -52,7 +52,7 @@ def step_graph(
     batch: int = 1,
     timer: Timer | None = None,
 ) -> Graph:
-    return lower(training.step(net, optimizer, frozen), target, tuning_sizes(net, batch), timer)
+    return lower(graphs.step(net, optimizer, frozen), target, tuning_sizes(net, batch), timer)
 
 
 @without_collection()
@@ -77,7 +77,7 @@ def lower(
 ) -> Graph:
     """`sizes` holds the values that symbolic sizes are expected to have."""
     if target == "cpu":
-        from netc.compiler.cpu.lowering import lower_for_cpu
+        from netc.compiler.targets.cpu.lowering import lower_for_cpu
 
         graph = lower_for_cpu(graph, sizes, timer, threads)
     elif target == "portable":
@@ -86,8 +86,8 @@ def lower(
 
 
 def finish(graph: Graph) -> Graph:
-    """Leaves only primitives that spell themselves."""
-    graph = expand(graph, lambda node: node.op.has("expand") and not node.op.spells(node))
+    """Leaves only primitives that can be emitted as ONNX."""
+    graph = expand(graph, lambda node: node.op.has("expand") and not node.op.emits(node))
     return simplify(unroll_scans(prune_scans(graph)))
 
 

@@ -13,19 +13,19 @@ from typing import Any
 
 import numpy as np
 
-from netc.compiler.cpu.lowering import chosen_methods
-from netc.compiler.optimizers import Optimizer
-from netc.runtime.builder import Builder
-from netc.runtime.engine import Engine
-from netc.runtime.executor import Executor
-from netc.runtime.resources import need_memory
-from netc.runtime.session import Session, graph_session
-from netc.runtime.stepper import Stepper
-from netc.runtime.weights import load_weights, weight_bytes
-from netc.spec import dims
-from netc.spec.files import scratch_folder
-from netc.spec.graph import Graph
-from netc.spec.net import CheckedNet
+from netc.compiler.targets.cpu.lowering import chosen_methods
+from netc.compiler.training.optimizers import Optimizer
+from netc.runtime.backend.builder import Builder
+from netc.runtime.backend.engine import Engine
+from netc.runtime.backend.executor import Executor
+from netc.runtime.backend.resources import need_memory
+from netc.runtime.backend.session import Session, graph_session
+from netc.runtime.step.stepper import Stepper
+from netc.runtime.weights.loading import load_weights, weight_bytes
+from netc.spec.ir import dims
+from netc.spec.ir.graph import Graph
+from netc.spec.ir.net import CheckedNet
+from netc.spec.support.files import scratch_folder
 
 # Makes a function that does one run or one training step, with sessions from this builder.
 Subject = Callable[[Builder], Callable[[], object]]

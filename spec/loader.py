@@ -7,18 +7,18 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from netc.spec import syntax
 from netc.spec.checker.budget import Budget
 from netc.spec.checker.nets import Request, build_net
-from netc.spec.diagnostics import Diagnostic, SpecError, ordered
-from netc.spec.errors import NetcError
-from netc.spec.folders import zoo_folder
+from netc.spec.diagnostics.diagnostic import Diagnostic, SpecError, ordered
+from netc.spec.diagnostics.suggest import did_you_mean
+from netc.spec.diagnostics.suppress import unsuppressed
+from netc.spec.ir.net import CheckedNet, Step
 from netc.spec.modules import ZOO, Library, Module, decode_source, zoo_files
-from netc.spec.net import CheckedNet, Step
-from netc.spec.parser import parse_expression
-from netc.spec.pauses import without_collection
-from netc.spec.suggest import did_you_mean
-from netc.spec.suppress import unsuppressed
+from netc.spec.support.errors import NetcError
+from netc.spec.support.folders import zoo_folder
+from netc.spec.support.pauses import without_collection
+from netc.spec.syntax import ast
+from netc.spec.syntax.parser import parse_expression
 
 Settings = Mapping[str, object]
 
@@ -86,7 +86,7 @@ def split_spec(spec: str) -> tuple[str, str | None]:
     return (file, name) if colon and name.isidentifier() and not os.path.exists(spec) else (spec, None)
 
 
-def zoo_nets() -> dict[str, syntax.Definition]:
+def zoo_nets() -> dict[str, ast.Definition]:
     library = Library()
     return {d.name.text: d for file in zoo_files() for d in _complete_nets(library.open(ZOO + file), {})}
 
@@ -99,20 +99,20 @@ def parse_setting(text: str) -> object:
         return text.strip()
 
 
-def _literal(expr: syntax.Expr | None) -> object:
+def _literal(expr: ast.Expr | None) -> object:
     match expr:
-        case syntax.Constant(_, value):
+        case ast.Constant(_, value):
             return value
-        case syntax.Unary(_, "-", syntax.Constant(_, int(number) | float(number))):
+        case ast.Unary(_, "-", ast.Constant(_, int(number) | float(number))):
             return -number
-        case syntax.Name(_, name) if name.lower() in syntax.KEYWORD_VALUES:
-            return syntax.KEYWORD_VALUES[name.lower()]
-        case syntax.List(_, items):
+        case ast.Name(_, name) if name.lower() in ast.KEYWORD_VALUES:
+            return ast.KEYWORD_VALUES[name.lower()]
+        case ast.List(_, items):
             return [_literal(item) for item in items]
     raise ValueError
 
 
-def _complete_nets(module: Module, settings: Settings) -> list[syntax.Definition]:
+def _complete_nets(module: Module, settings: Settings) -> list[ast.Definition]:
     return [
         definition
         for definition in module.definitions.values()
@@ -121,11 +121,11 @@ def _complete_nets(module: Module, settings: Settings) -> list[syntax.Definition
     ]
 
 
-def _names(definitions: list[syntax.Definition]) -> list[str]:
+def _names(definitions: list[ast.Definition]) -> list[str]:
     return [definition.name.text for definition in definitions]
 
 
-def _named_net(module: Module, name: str) -> syntax.Definition:
+def _named_net(module: Module, name: str) -> ast.Definition:
     found = module.find(name)
     if found is None or found[1].kind != "net":
         nets = [name for name, definition in module.definitions.items() if definition.kind == "net"]

@@ -7,13 +7,14 @@ import os
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from netc.spec import limits, syntax
-from netc.spec.diagnostics import Code, Diagnostic, Problem, SpecError, past_limit, too_many_errors
-from netc.spec.folders import zoo_folder
-from netc.spec.names import Resolver, show_cycle
-from netc.spec.parser import parse, too_many_tokens
-from netc.spec.source import Source, Span
-from netc.spec.suggest import did_you_mean
+from netc.spec.checker.names import Resolver, show_cycle
+from netc.spec.diagnostics import limits
+from netc.spec.diagnostics.diagnostic import Code, Diagnostic, Problem, SpecError, past_limit, too_many_errors
+from netc.spec.diagnostics.source import Source, Span
+from netc.spec.diagnostics.suggest import did_you_mean
+from netc.spec.support.folders import zoo_folder
+from netc.spec.syntax import ast
+from netc.spec.syntax.parser import parse, too_many_tokens
 
 ZOO = "zoo:"
 
@@ -58,10 +59,10 @@ class Module:
         self.source = source
         self.path = path
         self.folder = folder
-        self.file: syntax.File | None = None
+        self.file: ast.File | None = None
         self.imports: list[Module] = []
-        self.definitions: dict[str, syntax.Definition] = {}
-        self.imported: dict[str, tuple[Module, syntax.Definition]] = {}
+        self.definitions: dict[str, ast.Definition] = {}
+        self.imported: dict[str, tuple[Module, ast.Definition]] = {}
         # With an import that failed, an unknown name may be one of its names.
         self.complete = True
         self.diagnostics: list[Diagnostic] = []
@@ -70,7 +71,7 @@ class Module:
         # Expressions and statements that already have an error, and that the checker passes over.
         self.faulty: set[Span] = set()
 
-    def find(self, name: str) -> tuple[Module, syntax.Definition] | None:
+    def find(self, name: str) -> tuple[Module, ast.Definition] | None:
         return (self, self.definitions[name]) if name in self.definitions else self.imported.get(name)
 
     def report(self, diagnostic: Diagnostic) -> None:
@@ -169,7 +170,7 @@ class Library:
             return past_limit("the number of `import` lines", limits.IMPORT_LINES)
         return too_many_tokens() if self._tokens_left < 0 else None
 
-    def _locate(self, module: Module, line: syntax.Import) -> tuple[str, Path] | None:
+    def _locate(self, module: Module, line: ast.Import) -> tuple[str, Path] | None:
         help: str | None
         if line.path.startswith(ZOO):
             name, path, stems = line.path, _zoo_path(line.path), zoo_files()

@@ -2,7 +2,7 @@
 
 import argparse
 
-from netc.spec.net import CheckedNet
+from netc.spec.ir.net import CheckedNet
 
 
 def add_augment(parser: argparse.ArgumentParser) -> None:
@@ -16,6 +16,6 @@ def add_augment(parser: argparse.ArgumentParser) -> None:
 def with_augment(net: CheckedNet, args: argparse.Namespace) -> CheckedNet:
     if args.augment is None:
         return net
-    from netc.compiler.augmenting import augmented
+    from netc.compiler.transforms.augmentation import augmented
 
     return augmented(net, args.augment)

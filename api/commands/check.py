@@ -20,9 +20,9 @@ from netc.commands.check_files import Outcome, check_specs
 from netc.commands.spec_files import find_specs
 from netc.commands.spec_options import add_settings
 from netc.commands.weight_options import add_checkpoint
-from netc.spec.diagnostics import Diagnostic
-from netc.spec.errors import NetcError
-from netc.spec.render import printable, render_concise, render_full
+from netc.spec.diagnostics.diagnostic import Diagnostic
+from netc.spec.diagnostics.render import printable, render_concise, render_full
+from netc.spec.support.errors import NetcError
 from netc.terminal import wants_color
 from netc.views.text import counted
 

@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from netc.cli import UsageError
-from netc.spec.diagnostics import Diagnostic, ordered
-from netc.spec.errors import NetcError
+from netc.spec.diagnostics.diagnostic import Diagnostic, ordered
+from netc.spec.ir.net import CheckedNet
 from netc.spec.loader import check, split_spec
 from netc.spec.modules import Library
-from netc.spec.net import CheckedNet
-from netc.spec.parser import lark
+from netc.spec.support.errors import NetcError
+from netc.spec.syntax.parser import lark
 
 # The files of one task. They share a Library, so a common import is parsed once, and memory stays bounded.
 _SHARE = 25
@@ -108,7 +108,7 @@ def _over_budget(net: CheckedNet, args: argparse.Namespace) -> list[Diagnostic]:
 
 
 def _misfit(spec: str, nets: Sequence[CheckedNet], args: argparse.Namespace) -> list[Diagnostic]:
-    from netc.runtime.weights import compare_header
+    from netc.runtime.weights.loading import compare_header
 
     if len(nets) != 1:
         choices = ", ".join(net.name for net in nets)

@@ -20,10 +20,10 @@ from netc.commands.optimizer_options import add_optimizer, optimizer_from
 from netc.commands.output_options import add_output, note, say_written, spare_inputs
 from netc.commands.spec_options import add_settings, load_net
 from netc.commands.weight_options import add_freezing, add_weights, frozen_from, weights_from
-from netc.spec.dims import show
-from netc.spec.files import scratch_folder
-from netc.spec.graph import Graph
-from netc.spec.net import CheckedNet
+from netc.spec.ir.dims import show
+from netc.spec.ir.graph import Graph
+from netc.spec.ir.net import CheckedNet
+from netc.spec.support.files import scratch_folder
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -78,9 +78,9 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _write_ensemble(members: list[tuple[str, argparse.Namespace]], args: argparse.Namespace) -> None:
-    from netc.runtime.engine import Engine
-    from netc.runtime.ensemble import write_ensemble
-    from netc.runtime.model import open_onnx
+    from netc.runtime.backend.engine import Engine
+    from netc.runtime.inference.ensemble import write_ensemble
+    from netc.runtime.inference.model import open_onnx
 
     if args.grad or args.step:
         raise UsageError("--grad and --step take one net, without --crops")
@@ -107,10 +107,10 @@ def _write_ensemble(members: list[tuple[str, argparse.Namespace]], args: argpars
 def _write(spec: str, args: argparse.Namespace) -> None:
     net = with_augment(load_net(spec, args), args)
 
-    from netc.compiler.augmenting import color_nodes, with_colors
-    from netc.compiler.constants import stored_weights
+    from netc.compiler.passes.constant_folding import stored_weights
     from netc.compiler.pipeline import blocked_sizes
-    from netc.runtime.export import export
+    from netc.compiler.transforms.augmentation import color_nodes, with_colors
+    from netc.runtime.inference.export import export
 
     training = args.grad or args.step
     measured = training and args.weights and color_nodes(net)
@@ -157,7 +157,7 @@ def _check_options(args: argparse.Namespace) -> None:
 
 def _graph(net: CheckedNet, args: argparse.Namespace) -> Graph:
     from netc.compiler import pipeline
-    from netc.runtime.builder import Builder
+    from netc.runtime.backend.builder import Builder
 
     builder = Builder("cpu", args.target, args.tune, args.precision)
     lowering = args.target, args.batch, builder.timer

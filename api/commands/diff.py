@@ -11,7 +11,7 @@ import sys
 
 from netc.commands.depth_option import add_depth
 from netc.commands.spec_options import add_settings, load_net
-from netc.spec.render import printable
+from netc.spec.diagnostics.render import printable
 from netc.terminal import wants_color
 from netc.views.diff import Diff
 

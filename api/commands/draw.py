@@ -12,7 +12,7 @@ from pathlib import Path
 from netc.cli import UsageError
 from netc.commands.depth_option import add_depth
 from netc.commands.spec_options import add_spec, load_net
-from netc.spec.files import atomic
+from netc.spec.support.files import atomic
 from netc.views import drawing
 from netc.views.diagram import Diagram
 

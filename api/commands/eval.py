@@ -25,8 +25,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from netc.runtime.data.sources import read_held_out
-    from netc.runtime.ensemble import voters
-    from netc.runtime.training.evaluation import evaluate, members_for
+    from netc.runtime.inference.ensemble import voters
+    from netc.runtime.inference.evaluation import evaluate, members_for
     from netc.views.report_text import scores_text
 
     source = read_held_out(args.data)

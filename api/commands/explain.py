@@ -7,7 +7,7 @@ example:
 import argparse
 
 from netc.cli import UsageError
-from netc.spec.suggest import did_you_mean
+from netc.spec.diagnostics.suggest import did_you_mean
 from netc.views.explanations import explanations, reference_page
 from netc.views.text import Table
 

@@ -14,12 +14,12 @@ from pathlib import Path
 from netc.cli import UsageError
 from netc.commands.spec_files import find_specs
 from netc.editor.formatter import format_source
-from netc.spec import limits
-from netc.spec.diagnostics import SpecError
-from netc.spec.files import atomic
+from netc.spec.diagnostics import limits
+from netc.spec.diagnostics.diagnostic import SpecError
+from netc.spec.diagnostics.render import printable, render_full
+from netc.spec.diagnostics.source import Source
 from netc.spec.modules import decode_source, read_source
-from netc.spec.render import printable, render_full
-from netc.spec.source import Source
+from netc.spec.support.files import atomic
 from netc.terminal import wants_color
 from netc.views.text import counted
 

@@ -24,8 +24,8 @@ def run(args: argparse.Namespace) -> int:
     spare_inputs(args.output, ".safetensors", args.weights)
     net = load_net(args.spec, args)
 
-    from netc.runtime.resources import show_bytes
-    from netc.runtime.weights import save_weights, weight_bytes
+    from netc.runtime.backend.resources import show_bytes
+    from netc.runtime.weights.loading import save_weights, weight_bytes
 
     save_weights(args.output, weights_from(net, args, quiet=True))
     say_written(args.output, f"{len(net.weights):,} tensors, {show_bytes(weight_bytes(net, net.weights))}")

@@ -9,7 +9,7 @@ import gc
 import signal
 from importlib.util import find_spec
 
-from netc.spec.errors import NetcError
+from netc.spec.support.errors import NetcError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

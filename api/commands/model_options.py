@@ -11,11 +11,11 @@ from netc.cli import UsageError
 from netc.commands.numbers import count
 from netc.commands.spec_options import add_settings, load_net
 from netc.commands.weight_options import add_weights, say_untrained, weights_from
-from netc.runtime.engine import PRECISIONS, Engine
-from netc.spec.errors import NetcError
+from netc.runtime.backend.engine import PRECISIONS, Engine
+from netc.spec.support.errors import NetcError
 
 if TYPE_CHECKING:
-    from netc.runtime.model import OpenModel
+    from netc.runtime.inference.model import OpenModel
 
 
 def add_model_options(parser: argparse.ArgumentParser) -> None:
@@ -95,7 +95,7 @@ def engine_from(args: argparse.Namespace) -> Engine:
 
 def model_from(name: str, args: argparse.Namespace, with_loss: bool = False) -> OpenModel:
     """`with_loss` applies to a SPEC that has a loss, and all the weights for it."""
-    from netc.runtime.model import open_net, open_onnx
+    from netc.runtime.inference.model import open_net, open_onnx
 
     engine = engine_from(args)
     if is_onnx(name):

@@ -5,7 +5,7 @@ from typing import Any
 
 from netc.cli import UsageError
 from netc.commands.numbers import fraction, not_negative, positive
-from netc.compiler.optimizers import Optimizer
+from netc.compiler.training.optimizers import Optimizer
 
 
 def add_optimizer(parser: argparse.ArgumentParser) -> None:

@@ -5,7 +5,7 @@ import os
 import sys
 
 from netc.cli import UsageError
-from netc.spec.render import printable
+from netc.spec.diagnostics.render import printable
 
 # A slip of the shell's completion after `-o` must not replace a spec, or a model with its outputs.
 _KINDS = {

@@ -50,7 +50,7 @@ def run(args: argparse.Namespace) -> int:
     net = load_net(args.spec, args) if args.spec else load_text(_ANY_IMAGE, dict(args.settings))
     net = with_augment(net, args)
 
-    from netc.runtime.samples import augmented_samples
+    from netc.runtime.training.samples import augmented_samples
     from netc.views.sheet import write_sheet
 
     weights = weights_from(net, args, needed=(), quiet=True)

@@ -24,15 +24,15 @@ from netc.cli import UsageError
 from netc.commands.model_options import add_model_options, models_from
 from netc.commands.numbers import count
 from netc.commands.output_options import add_output, note, say_written, spare_inputs
-from netc.spec.dims import show
-from netc.spec.errors import NetcError
-from netc.spec.render import printable
-from netc.spec.suggest import did_you_mean
+from netc.spec.diagnostics.render import printable
+from netc.spec.diagnostics.suggest import did_you_mean
+from netc.spec.ir.dims import show
+from netc.spec.support.errors import NetcError
 
 if TYPE_CHECKING:
     import numpy as np
 
-    from netc.runtime.predict import Guess
+    from netc.runtime.inference.predict import Guess
 
 _MODEL = re.compile(r"^zoo:|\.(onnx|net(:\w+)?)$", re.IGNORECASE)
 
@@ -51,9 +51,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from netc.runtime.arrays import write_npz
-    from netc.runtime.ensemble import voters
-    from netc.runtime.predict import predict_all, top_classes
+    from netc.runtime.data.numpy_files import write_npz
+    from netc.runtime.inference.ensemble import voters
+    from netc.runtime.inference.predict import predict_all, top_classes
 
     names = [args.model, *takewhile(_is_model, args.inputs)]
     given = [_split(word) for word in args.inputs[len(names) - 1 :]]
@@ -113,8 +113,8 @@ def _split(word: str) -> tuple[str | None, str]:
 
 def _gather(given: Sequence[tuple[str | None, str]], names: list[str]) -> dict[str, Any]:
     """An array or a list of photos for each input."""
-    from netc.runtime.arrays import read_npy, read_npz
-    from netc.runtime.predict import photos_in
+    from netc.runtime.data.numpy_files import read_npy, read_npz
+    from netc.runtime.inference.predict import photos_in
 
     inputs: dict[str, Any] = {}
     named = {name for name, _ in given}

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from netc.spec.errors import NetcError
+from netc.spec.support.errors import NetcError
 
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec

@@ -3,9 +3,9 @@
 import argparse
 import sys
 
+from netc.spec.diagnostics.render import render_full
+from netc.spec.ir.net import CheckedNet
 from netc.spec.loader import load, parse_setting
-from netc.spec.net import CheckedNet
-from netc.spec.render import render_full
 from netc.terminal import wants_color
 
 

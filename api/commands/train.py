@@ -25,11 +25,11 @@ from netc.commands.numbers import count, not_negative, positive
 from netc.commands.optimizer_options import add_optimizer, optimizer_from
 from netc.commands.spec_options import add_spec, load_net
 from netc.commands.weight_options import add_freezing, add_weights, frozen_from, weights_from
-from netc.runtime.ranks import Ranks, joined
+from netc.runtime.backend.ranks import Ranks, joined
 from netc.runtime.training.plan import KEEPS, SCHEDULES, Plan, default_lr
-from netc.spec.errors import NetcError
-from netc.spec.files import atomic
-from netc.spec.render import printable
+from netc.spec.diagnostics.render import printable
+from netc.spec.support.errors import NetcError
+from netc.spec.support.files import atomic
 from netc.views.text import counted
 
 if TYPE_CHECKING:
@@ -162,7 +162,7 @@ def _say(text: str) -> None:
 
 
 def _introduce(learner: Learner, loop: Loop, val: Dataset | None) -> None:
-    from netc.runtime.weights import weight_bytes
+    from netc.runtime.weights.loading import weight_bytes
 
     data, needs = loop.data, learner.needs
     parameters = counted(weight_bytes(learner.net, learner.trained) // 4, "parameter")

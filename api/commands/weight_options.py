@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 from netc.cli import UsageError
 from netc.commands.numbers import whole
 from netc.commands.output_options import note
-from netc.spec.net import CheckedNet
+from netc.spec.ir.net import CheckedNet
 
 if TYPE_CHECKING:
-    from netc.runtime.weights import Weights
+    from netc.runtime.weights.loading import Weights
 
 
 def add_weights(parser: argparse.ArgumentParser, several: bool = False) -> None:
@@ -43,7 +43,7 @@ def weights_from(
     net: CheckedNet, args: argparse.Namespace, needed: Collection[str] | None = None, quiet: bool = False
 ) -> Weights:
     """The chosen weights. Unless `quiet`, standard error says if the model is untrained."""
-    from netc.runtime.weights import load_weights
+    from netc.runtime.weights.loading import load_weights
 
     if args.weights is None and (args.fresh or args.rename):
         raise UsageError("--fresh and --rename need --weights")
@@ -71,7 +71,7 @@ def add_freezing(parser: argparse.ArgumentParser) -> None:
 
 def frozen_from(net: CheckedNet, args: argparse.Namespace) -> set[str]:
     """The exact names of the frozen weights and statistics."""
-    from netc.runtime.weights import frozen_weights
+    from netc.runtime.weights.loading import frozen_weights
 
     return frozen_weights(net, args.freeze, args.only)
 

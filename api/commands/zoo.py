@@ -8,11 +8,11 @@ examples:
 import argparse
 from itertools import takewhile
 
-from netc.spec.errors import NetcError
-from netc.spec.folders import zoo_folder
+from netc.spec.diagnostics.suggest import did_you_mean
 from netc.spec.loader import zoo_nets
-from netc.spec.suggest import did_you_mean
-from netc.spec.syntax import Definition
+from netc.spec.support.errors import NetcError
+from netc.spec.support.folders import zoo_folder
+from netc.spec.syntax.ast import Definition
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

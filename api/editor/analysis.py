@@ -6,13 +6,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 
-from netc.spec import syntax
-from netc.spec.diagnostics import Diagnostic
+from netc.spec.diagnostics.diagnostic import Diagnostic
+from netc.spec.diagnostics.source import Source, Span
+from netc.spec.ir.net import Step
 from netc.spec.layers import LAYERS
 from netc.spec.loader import check
 from netc.spec.modules import Module
-from netc.spec.net import Step
-from netc.spec.source import Source, Span
+from netc.spec.syntax import ast
 from netc.views.costs import Costs
 from netc.views.steps import types_text
 from netc.views.text import markdown_code, rounded
@@ -112,7 +112,7 @@ class Analysis:
                     return [_listing("\n".join(lines) or statement.span.text.partition("\n")[0])]
         return []
 
-    def _totals(self, definition: syntax.Definition) -> Iterator[str]:
+    def _totals(self, definition: ast.Definition) -> Iterator[str]:
         for net in self.findings.nets:
             if net.name == definition.name.text:
                 costs = Costs(net)
@@ -124,7 +124,7 @@ def layer_documentation(name: str) -> str:
     return f"{_listing(LAYERS[name].signature())}\n\n{inspect.getdoc(LAYERS[name])}"
 
 
-def signature(definition: syntax.Definition) -> str:
+def signature(definition: ast.Definition) -> str:
     parameters = [
         f"{name.text} = {default.span.text}" if default else name.text
         for name, default in definition.parameters
@@ -132,7 +132,7 @@ def signature(definition: syntax.Definition) -> str:
     return definition.name.text + (f"({', '.join(parameters)})" if parameters else "")
 
 
-def definition_documentation(definition: syntax.Definition) -> str:
+def definition_documentation(definition: ast.Definition) -> str:
     """The comments just above a definition, and its heading."""
     source = definition.span.source
     first = line = source.position(definition.span.start)[0] - 1

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 from typing import Literal, NamedTuple
 
 from netc.editor.analysis import definition_documentation, layer_documentation, signature
-from netc.spec import syntax
 from netc.spec.checker.functions import FUNCTIONS
 from netc.spec.layers import LAYERS
+from netc.spec.syntax import ast
 
 _PIECE = re.compile(r'#.*|"[^"\n]*"?|[\w.]+|->|[=!<>]=|\S')
 _DEFINITIONS = ("net", "block", "const", "import")
@@ -31,7 +31,7 @@ class Callee(NamedTuple):
 class Context:
     """The place at the end of `text`. `definitions` are those in scope when the file last parsed."""
 
-    def __init__(self, text: str, definitions: Mapping[str, syntax.Definition]) -> None:
+    def __init__(self, text: str, definitions: Mapping[str, ast.Definition]) -> None:
         self._definitions = definitions
         found = list(_PIECE.finditer(text))
         last = found[-1][0] if found and found[-1].end() == len(text) else ""

@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-from netc.spec import syntax
-from netc.spec.parser import lark, parse
-from netc.spec.source import Source
-from netc.spec.suppress import silenced_codes
+from netc.spec.diagnostics.source import Source
+from netc.spec.diagnostics.suppress import silenced_codes
+from netc.spec.syntax import ast
+from netc.spec.syntax.parser import lark, parse
 
 WIDTH = 110
 _INDENT = "  "
@@ -63,7 +63,7 @@ def format_source(source: Source) -> str:
     return "".join(f"{line}\n" for line in _lines(tokens))
 
 
-def _read(file: syntax.File) -> list[_Token]:
+def _read(file: ast.File) -> list[_Token]:
     """The tokens, ending with an empty one that carries the last comments."""
     source = file.source
     starts = {line.span.start for line in file.imports} | {item.span.start for item in file.definitions}

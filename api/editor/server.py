@@ -16,10 +16,10 @@ from pygls.workspace import TextDocument
 from netc.editor.analysis import Analysis, signature
 from netc.editor.completion import Context
 from netc.editor.formatter import format_source
-from netc.spec import syntax
-from netc.spec.diagnostics import Diagnostic, SpecError
+from netc.spec.diagnostics.diagnostic import Diagnostic, SpecError
+from netc.spec.diagnostics.source import Source, Span
 from netc.spec.modules import Library
-from netc.spec.source import Source, Span
+from netc.spec.syntax import ast
 
 # Edits that wait in the pipe arrive within this time, and are answered by one check.
 _SETTLE_SECONDS = 0.002
@@ -40,7 +40,7 @@ class Server(LanguageServer):
         super().__init__("netc", version("netc"), lsp.TextDocumentSyncKind.Full)
         self._analyses: dict[str, Analysis] = {}
         # What each file could use when it last parsed, for completion in the midst of an edit.
-        self._definitions: dict[str, dict[str, syntax.Definition]] = {}
+        self._definitions: dict[str, dict[str, ast.Definition]] = {}
         self._stale: dict[str, None] = {}
         self._timer: asyncio.TimerHandle | None = None
 

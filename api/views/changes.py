@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from difflib import SequenceMatcher
 from typing import Literal
 
-from netc.spec.net import CheckedNet, Step
+from netc.spec.ir.net import CheckedNet, Step
 from netc.views.steps import call_text, local_name, types_text, with_weights
 
 # "inside" is a block whose own call and shapes are as before.

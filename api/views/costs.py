@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import accumulate
 
-from netc.spec import dims
-from netc.spec.dims import Dim
-from netc.spec.graph import Node, Value
-from netc.spec.net import CheckedNet, Step
-from netc.spec.primitives.leaves import Input, Weight
-from netc.spec.primitives.scan import Scan
+from netc.spec.ir import dims
+from netc.spec.ir.dims import Dim
+from netc.spec.ir.graph import Node, Value
+from netc.spec.ir.net import CheckedNet, Step
+from netc.spec.ir.primitives.leaves import Input, Weight
+from netc.spec.ir.primitives.scan import Scan
 from netc.views.steps import inference_nodes, with_ancestors
 
 IMAGE_SIZE = 224

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from netc.spec import dims
-from netc.spec.errors import NetcError
-from netc.spec.graph import Node, Value
-from netc.spec.net import CheckedNet, Step
-from netc.spec.primitives.recurrent import Recurrent
-from netc.spec.primitives.scan import Scan, all_nodes
-from netc.spec.suggest import did_you_mean
+from netc.spec.diagnostics.suggest import did_you_mean
+from netc.spec.ir import dims
+from netc.spec.ir.graph import Node, Value
+from netc.spec.ir.net import CheckedNet, Step
+from netc.spec.ir.primitives.recurrent import Recurrent
+from netc.spec.ir.primitives.scan import Scan, all_nodes
+from netc.spec.support.errors import NetcError
 from netc.views.steps import (
     call_text,
     fitting_depth,

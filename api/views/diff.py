@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from netc.runtime.weight_files import Entry
-from netc.runtime.weight_names import compare
-from netc.spec.net import CheckedNet, Step
+from netc.runtime.weights.files import Entry
+from netc.runtime.weights.names import compare
+from netc.spec.ir.net import CheckedNet, Step
 from netc.views.changes import Change, Matcher, weight_types
 from netc.views.costs import Costs
 from netc.views.steps import call_text, fitting_depth, full_name, local_name, shortened, types_text

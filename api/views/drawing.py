@@ -6,9 +6,9 @@ import shutil
 import subprocess
 from collections.abc import Iterator
 
-from netc.spec.errors import NetcError
-from netc.spec.net import CheckedNet
-from netc.spec.render import printable
+from netc.spec.diagnostics.render import printable
+from netc.spec.ir.net import CheckedNet
+from netc.spec.support.errors import NetcError
 from netc.views.diagram import Box, Diagram, Frame, Kind
 
 # Graphviz's layout takes minutes beyond this.

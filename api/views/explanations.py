@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
-from netc.spec.diagnostics import WARNING_CODES
+from netc.spec.diagnostics.diagnostic import WARNING_CODES
 
 _INTRODUCTION = """\
 # Diagnostics

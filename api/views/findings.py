@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from netc.spec.diagnostics import Diagnostic
-from netc.spec.folders import zoo_folder
-from netc.spec.render import printable
-from netc.spec.source import Span
+from netc.spec.diagnostics.diagnostic import Diagnostic
+from netc.spec.diagnostics.render import printable
+from netc.spec.diagnostics.source import Span
+from netc.spec.support.folders import zoo_folder
 
 
 def background(diagnostic: Diagnostic) -> list[str]:

@@ -9,8 +9,8 @@ from string import Template
 import numpy as np
 from numpy.typing import NDArray
 
+from netc.runtime.inference.scores import Scores
 from netc.runtime.training.progress import Progress
-from netc.runtime.training.scores import Scores
 from netc.views.report_chart import BLUE, GREY, ORANGE, PALE_BLUE, Curve, chart, smoothed
 from netc.views.report_text import METRIC_NAMES, class_names, duration, show_metric, worst_confusions
 

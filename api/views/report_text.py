@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from netc.runtime.training.scores import Scores
-from netc.spec.render import printable
+from netc.runtime.inference.scores import Scores
+from netc.spec.diagnostics.render import printable
 
 METRIC_NAMES = {
     "loss": "loss",

@@ -5,7 +5,7 @@ import os
 import numpy as np
 from PIL import Image
 
-from netc.spec.files import atomic
+from netc.spec.support.files import atomic
 
 _GAP = 4
 # Smaller images are enlarged by a whole factor, so that their pixels stay sharp.

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
 from netc.spec.checker.values import BlockCall, Bound, Builtin, Shared, Uncalled
-from netc.spec.dims import Symbolic
-from netc.spec.graph import Node, Value, trace
+from netc.spec.ir.dims import Symbolic
+from netc.spec.ir.graph import Node, Value, trace
+from netc.spec.ir.net import Step
+from netc.spec.ir.primitives.elementwise import ByMode
+from netc.spec.ir.primitives.leaves import scalar_value
 from netc.spec.layers.base import Layer, literal
-from netc.spec.net import Step
-from netc.spec.primitives.elementwise import ByMode
-from netc.spec.primitives.leaves import scalar_value
 
 T = TypeVar("T")
 # Lists can hold each other many times over, so a setting in full may be far longer than its spec.

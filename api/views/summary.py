@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
-from netc.runtime.resources import show_bytes
-from netc.spec.net import CheckedNet, Step
+from netc.runtime.backend.resources import show_bytes
+from netc.spec.ir.net import CheckedNet, Step
 from netc.views.costs import Costs
 from netc.views.receptive_fields import receptive_fields
 from netc.views.steps import call_text, fitting_depth, local_name, shortened, types_text, with_weights

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from netc.spec.render import printable
+from netc.spec.diagnostics.render import printable
 
 
 def counted(number: int, noun: str) -> str:

@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-from netc.compiler.augmenting import leading_crop
+from netc.compiler.transforms.augmentation import leading_crop
+from netc.runtime.data.arrays import array_dataset
 from netc.runtime.data.dataset import Dataset
 from netc.runtime.data.needs import Needs
 from netc.runtime.data.sources import Photos, Source
-from netc.runtime.data.tables import array_dataset
-from netc.spec.errors import NetcError
+from netc.spec.support.errors import NetcError
 
 PHOTO_HOLDOUT = 0.2
 # A random crop takes at most this part of a photo's shorter side: 224 of 256.

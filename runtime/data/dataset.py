@@ -11,10 +11,10 @@ from typing import Any, Literal, Protocol, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from netc.runtime.preprocessing import Preprocessing
-from netc.runtime.signature import Signature
-from netc.runtime.workers import core_count
-from netc.spec.errors import NetcError
+from netc.runtime.backend.workers import core_count
+from netc.runtime.schema.preprocessing import Preprocessing
+from netc.runtime.schema.signature import Signature
+from netc.spec.support.errors import NetcError
 
 Indices: TypeAlias = NDArray[np.int64]
 Batch: TypeAlias = dict[str, NDArray[Any]]

@@ -5,10 +5,10 @@ from __future__ import annotations
 from contextlib import suppress
 from dataclasses import dataclass
 
-from netc.runtime.metadata import Metadata
-from netc.runtime.signature import Signature
-from netc.spec.errors import NetcError
-from netc.spec.net import CheckedNet
+from netc.runtime.schema.metadata import Metadata
+from netc.runtime.schema.signature import Signature
+from netc.spec.ir.net import CheckedNet
+from netc.spec.support.errors import NetcError
 
 
 @dataclass

@@ -9,15 +9,15 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from netc.runtime.backend.resources import free_memory
 from netc.runtime.data.dataset import Column, Dataset, Indices, ahead
+from netc.runtime.data.images import read_image
 from netc.runtime.data.needs import Needs
 from netc.runtime.data.sources import Photos
-from netc.runtime.images import read_image
-from netc.runtime.preprocessing import Preprocessing, preprocessing_for
-from netc.runtime.resources import free_memory
-from netc.spec.dims import show
-from netc.spec.errors import NetcError
-from netc.spec.suggest import did_you_mean
+from netc.runtime.schema.preprocessing import Preprocessing, preprocessing_for
+from netc.spec.diagnostics.suggest import did_you_mean
+from netc.spec.ir.dims import show
+from netc.spec.support.errors import NetcError
 
 # Up to this many bytes of pixels, and a quarter of the free memory, are decoded once and kept.
 KEPT_BYTES = 4 * 2**30

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from netc.runtime.data.dataset import Indices
 from netc.runtime.data.needs import Needs
-from netc.spec.dims import Dim, multiple_of_symbol
-from netc.spec.errors import NetcError
+from netc.spec.ir.dims import Dim, multiple_of_symbol
+from netc.spec.support.errors import NetcError
 
 
 @dataclass

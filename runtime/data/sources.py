@@ -11,9 +11,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from netc.runtime.arrays import read_npy, read_npz
 from netc.runtime.data.idx import find_idx, read_idx
-from netc.spec.errors import NetcError
+from netc.runtime.data.numpy_files import read_npy, read_npz
+from netc.spec.support.errors import NetcError
 
 # In order of preference: where a folder has both, the test set stays untouched.
 _HELD_OUT = ("val", "valid", "validation", "dev", "test", "t10k")
@@ -84,7 +84,7 @@ def _entries(folder: Path) -> list[Path]:
 
 
 def _images(folder: Path) -> list[Path]:
-    from netc.runtime.images import find_images  # Other data need not wait for Pillow to load.
+    from netc.runtime.data.images import find_images  # Other data need not wait for Pillow to load.
 
     return find_images(folder)
 

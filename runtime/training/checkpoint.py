@@ -16,8 +16,8 @@ from typing import Any
 import numpy as np
 
 from netc.runtime.training.progress import Progress, State
-from netc.runtime.weight_files import WeightFile, write_weight_file
-from netc.spec.errors import NetcError
+from netc.runtime.weights.files import WeightFile, write_weight_file
+from netc.spec.support.errors import NetcError
 
 FORMAT = 1
 # The entry of an identity that holds the graph's hash.

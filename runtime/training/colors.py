@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from netc.compiler.augmenting import Colors, color_nodes
+from netc.compiler.transforms.augmentation import Colors, color_nodes
+from netc.runtime.backend.engine import Engine
+from netc.runtime.backend.executor import Executor
 from netc.runtime.data.dataset import Dataset
-from netc.runtime.engine import Engine
-from netc.runtime.executor import Executor
-from netc.spec.net import CheckedNet
-from netc.spec.primitives.colors import COMPONENTS
+from netc.spec.ir.net import CheckedNet
+from netc.spec.ir.primitives.colors import COMPONENTS
 
 _MOST_EXAMPLES = 2000
 

@@ -13,20 +13,20 @@ from importlib.metadata import version
 
 import numpy as np
 
-from netc.compiler.frozen_front import FEATURES, Halves
+from netc.compiler.transforms.backbone import FEATURES, Halves
+from netc.runtime.backend.engine import Engine
+from netc.runtime.backend.executor import Executor
+from netc.runtime.backend.ranks import Ranks
+from netc.runtime.backend.resources import free_memory
+from netc.runtime.backend.session import RUNTIME_VERSION
+from netc.runtime.backend.workers import core_count
+from netc.runtime.data.arrays import digest_of
 from netc.runtime.data.dataset import Column, Dataset, Indices, ahead
-from netc.runtime.data.tables import digest_of
-from netc.runtime.engine import Engine
-from netc.runtime.executor import Executor
-from netc.runtime.feature_cache import read_features, write_features
-from netc.runtime.ranks import Ranks
-from netc.runtime.resources import free_memory
-from netc.runtime.session import RUNTIME_VERSION
-from netc.runtime.signature import Signature
-from netc.runtime.workers import core_count
-from netc.spec import dims
-from netc.spec.graph import Graph
-from netc.spec.primitives.leaves import Constant
+from netc.runtime.schema.signature import Signature
+from netc.runtime.training.feature_cache import read_features, write_features
+from netc.spec.ir import dims
+from netc.spec.ir.graph import Graph
+from netc.spec.ir.primitives.leaves import Constant
 
 # Up to this many bytes of features, and a quarter of the free memory, are held in memory.
 HELD_BYTES = 2**30

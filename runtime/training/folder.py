@@ -10,8 +10,8 @@ from typing import Any, BinaryIO
 
 from netc.runtime.training.checkpoint import Checkpoint, read_checkpoint
 from netc.runtime.training.progress import Metrics, Progress, State
-from netc.spec.errors import NetcError
-from netc.spec.files import atomic
+from netc.spec.support.errors import NetcError
+from netc.spec.support.files import atomic
 
 # A checkpoint waits until training has run this many times as long as the last one took to write.
 _TRAINING_PER_SAVE = 10

@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from netc.compiler.optimizers import Optimizer
+from netc.compiler.training.optimizers import Optimizer
+from netc.runtime.data.arrays import digest_of
 from netc.runtime.data.dataset import Dataset
-from netc.runtime.data.tables import digest_of
 from netc.runtime.training.checkpoint import SPEC
 from netc.runtime.training.plan import Plan
-from netc.runtime.weights import Weights
-from netc.spec.graph import Graph, Node
-from netc.spec.net import CheckedNet
-from netc.spec.primitives.scan import Scan
+from netc.runtime.weights.loading import Weights
+from netc.spec.ir.graph import Graph, Node
+from netc.spec.ir.net import CheckedNet
+from netc.spec.ir.primitives.scan import Scan
 
 
 def run_identity(

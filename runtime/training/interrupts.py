@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from netc.runtime.ranks import Ranks
+from netc.runtime.backend.ranks import Ranks
 
 
 class Interrupted(KeyboardInterrupt):

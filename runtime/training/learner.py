@@ -8,35 +8,35 @@ from pathlib import Path
 
 import numpy as np
 
-from netc.compiler.augmenting import FREED_SIZES, color_nodes, with_colors
-from netc.compiler.frozen_front import FEATURES, cut_front
-from netc.compiler.optimizers import Optimizer
 from netc.compiler.pipeline import inference_graph
+from netc.compiler.training.optimizers import Optimizer
+from netc.compiler.transforms.augmentation import FREED_SIZES, color_nodes, with_colors
+from netc.compiler.transforms.backbone import FEATURES, split_backbone
+from netc.runtime.backend.engine import Engine
+from netc.runtime.backend.executor import Executor
+from netc.runtime.backend.ranks import ALONE, Ranks
+from netc.runtime.backend.resources import need_memory
 from netc.runtime.data.binding import training_sets
 from netc.runtime.data.dataset import Dataset
 from netc.runtime.data.needs import Needs
 from netc.runtime.data.sequences import Sequences
 from netc.runtime.data.sources import Photos, Source
-from netc.runtime.engine import Engine
-from netc.runtime.executor import Executor
-from netc.runtime.export import export
-from netc.runtime.model import OpenModel
-from netc.runtime.ranks import ALONE, Ranks
-from netc.runtime.resources import need_memory
-from netc.runtime.signature import Signature
-from netc.runtime.stepper import Stepper
+from netc.runtime.inference.evaluation import Member, evaluate
+from netc.runtime.inference.export import export
+from netc.runtime.inference.model import OpenModel
+from netc.runtime.inference.scores import Scores
+from netc.runtime.schema.signature import Signature
+from netc.runtime.step.stepper import Stepper
 from netc.runtime.training.colors import measure_colors
-from netc.runtime.training.evaluation import Member, evaluate
 from netc.runtime.training.features import Features, Front, feature_sets
 from netc.runtime.training.folder import RunFolder
 from netc.runtime.training.identity import run_identity
 from netc.runtime.training.loop import Loop
 from netc.runtime.training.plan import Plan
 from netc.runtime.training.progress import State
-from netc.runtime.training.scores import Scores
-from netc.runtime.weights import Weights, save_weights, weight_bytes
-from netc.spec.errors import NetcError
-from netc.spec.net import CheckedNet
+from netc.runtime.weights.loading import Weights, save_weights, weight_bytes
+from netc.spec.ir.net import CheckedNet
+from netc.spec.support.errors import NetcError
 
 # By default, a head with at most this part of the multiply-adds trains for about so many steps.
 _LIGHT_HEAD = 0.01
@@ -147,7 +147,9 @@ class Learner:
             self._whole = with_colors(self.net, self.metadata.colors)
         ragged = any(isinstance(column, Sequences) for each in sets for column in each.columns.values())
         alike = sizes[0] == sizes[-1] and not ragged
-        halves = alike and self.frozen and cut_front(with_colors(sized, self.metadata.colors), self.frozen)
+        halves = (
+            alike and self.frozen and split_backbone(with_colors(sized, self.metadata.colors), self.frozen)
+        )
         self._front = Front(halves, self.initial, self.engine) if halves else None
         return data, val
 

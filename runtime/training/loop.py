@@ -10,17 +10,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from netc.runtime.backend.ranks import ALONE, Ranks
 from netc.runtime.data.dataset import Dataset
-from netc.runtime.ranks import ALONE, Ranks
-from netc.runtime.stepper import Stepper
+from netc.runtime.inference.scores import Scores
+from netc.runtime.schema.objective import Objective
+from netc.runtime.step.stepper import Stepper
 from netc.runtime.training.folder import RunFolder
 from netc.runtime.training.interrupts import Interrupted, deferred_interrupts
-from netc.runtime.training.objective import Objective
 from netc.runtime.training.plan import Plan
 from netc.runtime.training.progress import Metrics, Progress, State
-from netc.runtime.training.scores import Scores
 from netc.runtime.training.shares import Share
-from netc.spec.errors import NetcError
+from netc.spec.support.errors import NetcError
 
 DIVERGED_HELP = "try a lower learning rate, clipping (--clip 1) or a warm-up (--warmup 1)"
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Literal
 
-from netc.spec.errors import NetcError
+from netc.spec.support.errors import NetcError
 
 SCHEDULES = ("constant", "step", "exponential", "cosine")
 KEEPS = ("accuracy", "loss", "last")

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from netc.runtime.backend.ranks import Ranks
+from netc.runtime.backend.workers import even_parts
 from netc.runtime.data.dataset import Batch, Dataset, Indices
 from netc.runtime.data.sequences import Sequences
-from netc.runtime.ranks import Ranks
-from netc.runtime.workers import even_parts
 
 
 class Share:

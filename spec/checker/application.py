@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from netc.spec import limits
 from netc.spec.checker import operators, pitfalls
 from netc.spec.checker.bodies import run_definition
 from netc.spec.checker.build import check_shape
@@ -27,12 +26,13 @@ from netc.spec.checker.values import (
     is_layer,
     tensors_of,
 )
-from netc.spec.diagnostics import Problem, past_limit
-from netc.spec.graph import Value, as_values, made_by
+from netc.spec.diagnostics import limits
+from netc.spec.diagnostics.diagnostic import Problem, past_limit
+from netc.spec.diagnostics.source import Span
+from netc.spec.diagnostics.suggest import did_you_mean
+from netc.spec.ir.graph import Value, as_values, made_by
+from netc.spec.ir.net import Step
 from netc.spec.layers import LAYERS, Layer
-from netc.spec.net import Step
-from netc.spec.source import Span
-from netc.spec.suggest import did_you_mean
 
 if TYPE_CHECKING:
     from netc.spec.checker.evaluator import Evaluator

@@ -7,14 +7,15 @@ from typing import NamedTuple, TypeVar
 
 from pydantic import ValidationError
 
-from netc.spec import dims, syntax
 from netc.spec.checker.values import Series, describe, is_data, is_size
-from netc.spec.diagnostics import Problem
-from netc.spec.dims import Symbolic
-from netc.spec.habits import setting_advice
+from netc.spec.diagnostics.diagnostic import Problem
+from netc.spec.diagnostics.source import Span, quoted
+from netc.spec.diagnostics.suggest import closest, did_you_mean
+from netc.spec.ir import dims
+from netc.spec.ir.dims import Symbolic
 from netc.spec.layers import LAYERS, Layer
-from netc.spec.source import Span, quoted
-from netc.spec.suggest import closest, did_you_mean
+from netc.spec.syntax import ast
+from netc.spec.syntax.habits import setting_advice
 
 L = TypeVar("L", bound=Layer)
 # Their PyTorch counterparts take the input's width as well, at this position.
@@ -24,12 +25,12 @@ _WIDTH_AT = dict.fromkeys(["dense", "rnn", "gru", "lstm", "attention", "batchnor
 
 
 class Given(NamedTuple):
-    name: syntax.Name | None
+    name: ast.Name | None
     value: object
     span: Span
 
 
-def unknown_setting(who: str, name: syntax.Name, settings: Collection[str]) -> Problem:
+def unknown_setting(who: str, name: ast.Name, settings: Collection[str]) -> Problem:
     help = setting_advice(name.text) or did_you_mean(name.text, settings) or _listed(settings)
     return Problem("unknown-setting", f"`{who}` has no setting `{name.text}`", help, span=name.span)
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from netc.spec import dims, syntax
 from netc.spec.checker import operators, patterns
 from netc.spec.checker.arguments import make_layer
 from netc.spec.checker.functions import checked_length
@@ -23,13 +22,15 @@ from netc.spec.checker.values import (
     is_layer,
     unpack,
 )
-from netc.spec.diagnostics import Code, Problem
-from netc.spec.dims import Dim
-from netc.spec.graph import Value, made_by
+from netc.spec.diagnostics.diagnostic import Code, Problem
+from netc.spec.ir import dims
+from netc.spec.ir.dims import Dim
+from netc.spec.ir.graph import Value, made_by
+from netc.spec.ir.primitives.leaves import Input
 from netc.spec.layers.settings import initial_weights
 from netc.spec.layers.weighted import Param
-from netc.spec.primitives.leaves import Input
-from netc.spec.syntax import Statement
+from netc.spec.syntax import ast
+from netc.spec.syntax.ast import Statement
 
 if TYPE_CHECKING:
     from netc.spec.checker.evaluator import Evaluator
@@ -75,7 +76,7 @@ class _Body:
 
     def run(self, x: object, given: list[object]) -> object:
         if self.definition.value is not None:
-            return self._expression(syntax.ungrouped(self.definition.value), x)
+            return self._expression(ast.ungrouped(self.definition.value), x)
         self.given = iter(given)
         for statement in self.definition.statements:
             try:
@@ -99,9 +100,9 @@ class _Body:
         self.build.spend(count // 4)
         return [item for items in lists for item in items]
 
-    def _expression(self, expr: syntax.Expr, x: object) -> object:
+    def _expression(self, expr: ast.Expr, x: object) -> object:
         evaluator, env = self.evaluator, self.env
-        if isinstance(expr, syntax.Chain) and self.size_of is None and expr.span not in env.module.faulty:
+        if isinstance(expr, ast.Chain) and self.size_of is None and expr.span not in env.module.faulty:
             return evaluator.feed(x, expr.steps, env)
         layer = evaluator.evaluate(expr, env)
         if isinstance(layer, Uncalled):
@@ -113,7 +114,7 @@ class _Body:
         ):
             help = "to build on a net or a block, write a body with `input` and `output`"
             raise Problem("bad-input", "a net defined with `=` must name another net", help, span=expr.span)
-        if isinstance(layer, BlockCall) and (self.size_of or isinstance(expr, syntax.Call | syntax.Name)):
+        if isinstance(layer, BlockCall) and (self.size_of or isinstance(expr, ast.Call | ast.Name)):
             return run_definition(evaluator, layer, x, env.scope, layer.definition.name.text, self.size_of)
         return evaluator.applier.apply(layer, x, expr.span, env.scope)
 
@@ -158,7 +159,7 @@ class _Body:
             if step:
                 step.outputs = [into[name]]
                 self.build.places[name] = statement.names[0].span
-                if len(self.build.places) == 1 and type.sizes and isinstance(type.sizes[0], syntax.Constant):
+                if len(self.build.places) == 1 and type.sizes and isinstance(type.sizes[0], ast.Constant):
                     note = f"an input's first size is the batch; if `{name}` has none yet, write"
                     self.build.batch_note = f"{note} {dims.show(['N', *shape])}"
 
@@ -168,8 +169,8 @@ class _Body:
 
     def _bind(self, statement: Statement) -> object:
         names, env = statement.names, self.env
-        match statement.value and syntax.ungrouped(statement.value):
-            case syntax.Call(_, syntax.Name(_, "param")) as call if (
+        match statement.value and ast.ungrouped(statement.value):
+            case ast.Call(_, ast.Name(_, "param")) as call if (
                 len(names) == 1 and not env.holder("param") and not env.module.find("param")
             ):
                 value = self._param(names[0].text, call)
@@ -181,7 +182,7 @@ class _Body:
             )
         return value
 
-    def _param(self, name: str, call: syntax.Call) -> object:
+    def _param(self, name: str, call: ast.Call) -> object:
         if call.span in self.env.module.faulty:
             return FAILED
         arguments = self.evaluator.arguments(call, self.env)
@@ -214,8 +215,8 @@ class _Body:
             message = f"an output must be a tensor, not {describe(value)}"
             raise Problem("wrong-type", message, help, span=statement.value.span)
         if self.size_of is not None and isinstance(value, Value):
-            name = statement.names[0] if statement.names else syntax.ungrouped(statement.value)
-            assert isinstance(name, syntax.Name)
+            name = statement.names[0] if statement.names else ast.ungrouped(statement.value)
+            assert isinstance(name, ast.Name)
             if name.text in self.build.places and not statement.names:
                 what = "another output" if name.text in self.build.outputs else "an input"
                 message = f"the output `{name.text}` is named like {what}"
@@ -250,13 +251,13 @@ class _Body:
                 span=statement.value.span,
             )
 
-    def _values_in(self, condition: syntax.Expr) -> str | None:
+    def _values_in(self, condition: ast.Expr) -> str | None:
         found, pending = {}, [condition]
         while pending:
             expr = pending.pop()
             self.build.spend(1)
-            pending += reversed(syntax.children(expr))
-            if isinstance(expr, syntax.Name) and (holder := self.env.holder(expr.text)):
+            pending += reversed(ast.children(expr))
+            if isinstance(expr, ast.Name) and (holder := self.env.holder(expr.text)):
                 found[expr.text] = describe(holder.names[expr.text])
         return (
             "here " + ", ".join(f"{name} is {value}" for name, value in list(found.items())[:9])

@@ -1,9 +1,9 @@
 """What the check of one file may still spend. Its nets share this, or many nets would multiply the limits."""
 
-from netc.spec import limits
-from netc.spec.diagnostics import past_limit
-from netc.spec.graph import next_serial
-from netc.spec.source import Span
+from netc.spec.diagnostics import limits
+from netc.spec.diagnostics.diagnostic import past_limit
+from netc.spec.diagnostics.source import Span
+from netc.spec.ir.graph import next_serial
 
 # Loops and variants meet one error again and again. After this many times, nothing new is to be learnt.
 _MOST_REPEATS = 500

@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from netc.spec import dims, limits
 from netc.spec.checker.budget import Budget, Stop
 from netc.spec.checker.origins import explain_sizes
-from netc.spec.diagnostics import WARNING_CODES, Diagnostic, Problem, past_limit, too_many_errors
-from netc.spec.dims import Dim, Shape
-from netc.spec.graph import Value
-from netc.spec.net import Range, Step, StepKind
-from netc.spec.primitives.leaves import Init, Input, Weight
-from netc.spec.source import Span
+from netc.spec.diagnostics import limits
+from netc.spec.diagnostics.diagnostic import WARNING_CODES, Diagnostic, Problem, past_limit, too_many_errors
+from netc.spec.diagnostics.source import Span
+from netc.spec.ir import dims
+from netc.spec.ir.dims import Dim, Shape
+from netc.spec.ir.graph import Value
+from netc.spec.ir.net import Range, Step, StepKind
+from netc.spec.ir.primitives.leaves import Init, Input, Weight
 
 if TYPE_CHECKING:
     from netc.spec.checker.site import OpenLoop

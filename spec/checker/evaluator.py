@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from netc.spec import limits, syntax
 from netc.spec.checker import operators, patterns
 from netc.spec.checker.application import Applier
 from netc.spec.checker.arguments import Given, make_layer, match_arguments, tensor_advice
@@ -30,13 +29,15 @@ from netc.spec.checker.values import (
     is_number,
     unpack,
 )
-from netc.spec.diagnostics import Problem, past_limit
-from netc.spec.dims import Symbolic, fixed
-from netc.spec.graph import Value
+from netc.spec.diagnostics import limits
+from netc.spec.diagnostics.diagnostic import Problem, past_limit
+from netc.spec.diagnostics.source import Span, quoted
+from netc.spec.diagnostics.suggest import did_you_mean
+from netc.spec.ir.dims import Symbolic, fixed
+from netc.spec.ir.graph import Value
 from netc.spec.layers import LAYERS, Layer
 from netc.spec.layers.shapes import Expect
-from netc.spec.source import Span, quoted
-from netc.spec.suggest import did_you_mean
+from netc.spec.syntax import ast
 
 if TYPE_CHECKING:
     from netc.spec.modules import Module
@@ -51,7 +52,7 @@ class Evaluator:
         self._bare: dict[type[Layer], Layer] = {}
         self._depth = 0
 
-    def evaluate(self, expr: syntax.Expr, env: Env) -> object:
+    def evaluate(self, expr: ast.Expr, env: Env) -> object:
         if env.module.faulty and expr.span in env.module.faulty:
             return FAILED
         try:
@@ -61,7 +62,7 @@ class Evaluator:
             self.build.report(problem, expr.span)
             return FAILED
 
-    def evaluate_all(self, expressions: list[syntax.Expr], env: Env) -> list[object] | Failed:
+    def evaluate_all(self, expressions: list[ast.Expr], env: Env) -> list[object] | Failed:
         values = [self.evaluate(expr, env) for expr in expressions]
         return FAILED if FAILED in values else values
 
@@ -75,10 +76,10 @@ class Evaluator:
         finally:
             self._depth -= 1
 
-    def _evaluate_deeper(self, expr: syntax.Expr, env: Env) -> object:
+    def _evaluate_deeper(self, expr: ast.Expr, env: Env) -> object:
         return self.deeper(lambda: self.evaluate(expr, env))
 
-    def name(self, expr: syntax.Name, env: Env) -> object:
+    def name(self, expr: ast.Name, env: Env) -> object:
         name = expr.text
         if holder := env.holder(name):
             return holder.names[name]
@@ -97,14 +98,14 @@ class Evaluator:
         help = "`expect` names a size only once a tensor has reached it"
         raise Problem("unknown-name", f"`{name}` has no value yet", help)
 
-    def _constant(self, module: Module, definition: syntax.Definition) -> object:
+    def _constant(self, module: Module, definition: ast.Definition) -> object:
         if definition.span not in self._constants:
             value, env = definition.value, Env(module, Scope(""), {})
             assert value is not None
             self._constants[definition.span] = self._evaluate_deeper(value, env)
         return self._constants[definition.span]
 
-    def unary(self, expr: syntax.Unary, env: Env) -> object:
+    def unary(self, expr: ast.Unary, env: Env) -> object:
         value = self.evaluate(expr.operand, env)
         if value is FAILED:
             return FAILED
@@ -116,7 +117,7 @@ class Evaluator:
             return -value
         raise Problem("wrong-type", f"`-` does not take {describe(value)}")
 
-    def operation(self, expr: syntax.Operation, env: Env) -> object:
+    def operation(self, expr: ast.Operation, env: Env) -> object:
         first = expr.operands[0]
         value, left = self.evaluate(first, env), first.span
         for symbol, operand in zip(expr.operators, expr.operands[1:], strict=True):
@@ -143,7 +144,7 @@ class Evaluator:
             self.build.spend(len(value) * (len(value[0]) if isinstance(value[0], list) else 1) // 4)
         return operators.within_limits(value)
 
-    def call(self, expr: syntax.Call, env: Env) -> object:
+    def call(self, expr: ast.Call, env: Env) -> object:
         callee = self.evaluate(expr.callee, env)
         callee = callee.inner if isinstance(callee, Bound) else callee
         if isinstance(callee, Uncalled) and callee.what is Expect and len(expr.arguments) == 1:
@@ -171,18 +172,18 @@ class Evaluator:
         )
         return self._counted(callee.call(*[argument.value for argument in arguments]))
 
-    def arguments(self, expr: syntax.Call, env: Env) -> list[Given] | Failed:
+    def arguments(self, expr: ast.Call, env: Env) -> list[Given] | Failed:
         values = self.evaluate_all([argument.value for argument in expr.arguments], env)
         if values is FAILED:
             return FAILED
         return [Given(a.name, value, a.value.span) for a, value in zip(expr.arguments, values, strict=True)]
 
-    def _expect(self, expr: syntax.Call, env: Env) -> object:
+    def _expect(self, expr: ast.Call, env: Env) -> object:
         name, shape = expr.arguments[0]
-        if not isinstance(shape, syntax.List):
+        if not isinstance(shape, ast.List):
             help = "write it out: `expect([N, _, 7, 7])`"
             raise Problem("bad-setting", "`expect` takes a list of sizes in brackets", help, span=shape.span)
-        type = syntax.Type(shape.span, None, shape.items)
+        type = ast.Type(shape.span, None, shape.items)
 
         def matcher(x: Value) -> None:
             self.build.spend(len(type.sizes))
@@ -215,7 +216,7 @@ class Evaluator:
                 env.names[name.text] = self._evaluate_deeper(default, env)
         return BlockCall(module, definition, env.names, span)
 
-    def index(self, expr: syntax.Index, env: Env) -> object:
+    def index(self, expr: ast.Index, env: Env) -> object:
         values = self.evaluate_all([expr.sequence, expr.position], env)
         if values is FAILED:
             return FAILED
@@ -236,7 +237,7 @@ class Evaluator:
             )
         return items[position]
 
-    def loop(self, expr: syntax.Loop, env: Env) -> object:
+    def loop(self, expr: ast.Loop, env: Env) -> object:
         items = self.evaluate(expr.sequence, env)
         if items is FAILED:
             return FAILED
@@ -254,21 +255,21 @@ class Evaluator:
             steps.append((step, expr.body.span))
         return Series(steps)
 
-    def choice(self, expr: syntax.Choice, env: Env) -> object:
+    def choice(self, expr: ast.Choice, env: Env) -> object:
         condition = self.evaluate(expr.condition, env)
         if condition is FAILED:
             return FAILED
         branch = expr.then if operators.truth(condition, "if") else expr.otherwise
         return Series([]) if branch is None else self.evaluate(branch, env)
 
-    def labelled(self, expr: syntax.Labelled, env: Env) -> object:
+    def labelled(self, expr: ast.Labelled, env: Env) -> object:
         value = self.evaluate(expr.value, env)
         if value is FAILED:
             return FAILED
         check_nameable(value, "a label", expr.label.span)
         return Named(expr.label.text, value)
 
-    def chain(self, expr: syntax.Chain, env: Env) -> object:
+    def chain(self, expr: ast.Chain, env: Env) -> object:
         head = self.evaluate(expr.steps[0], env)
         if head is FAILED or is_data(head):
             return self.feed(head, expr.steps[1:], env)
@@ -280,7 +281,7 @@ class Evaluator:
             return FAILED
         return Series([(value, step.span) for value, step in zip([head, *others], expr.steps, strict=True)])
 
-    def feed(self, x: object, steps: list[syntax.Expr], env: Env) -> object:
+    def feed(self, x: object, steps: list[ast.Expr], env: Env) -> object:
         """Applies each step once it is evaluated, so that later ones see the sizes that `expect` names."""
         for step in steps:
             layer = self.evaluate(step, env)
@@ -300,16 +301,16 @@ def _size(value: object) -> int:
 
 
 _RULES: dict[type, Callable[[Evaluator, Any, Env], object]] = {
-    syntax.Constant: lambda self, expr, env: expr.value,
-    syntax.Name: Evaluator.name,
-    syntax.List: lambda self, expr, env: self.evaluate_all(expr.items, env),
-    syntax.Group: lambda self, expr, env: self.evaluate(expr.inner, env),
-    syntax.Unary: Evaluator.unary,
-    syntax.Operation: Evaluator.operation,
-    syntax.Call: Evaluator.call,
-    syntax.Index: Evaluator.index,
-    syntax.Loop: Evaluator.loop,
-    syntax.Choice: Evaluator.choice,
-    syntax.Labelled: Evaluator.labelled,
-    syntax.Chain: Evaluator.chain,
+    ast.Constant: lambda self, expr, env: expr.value,
+    ast.Name: Evaluator.name,
+    ast.List: lambda self, expr, env: self.evaluate_all(expr.items, env),
+    ast.Group: lambda self, expr, env: self.evaluate(expr.inner, env),
+    ast.Unary: Evaluator.unary,
+    ast.Operation: Evaluator.operation,
+    ast.Call: Evaluator.call,
+    ast.Index: Evaluator.index,
+    ast.Loop: Evaluator.loop,
+    ast.Choice: Evaluator.choice,
+    ast.Labelled: Evaluator.labelled,
+    ast.Chain: Evaluator.chain,
 }

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 
-from netc.spec import dims, limits
 from netc.spec.checker.values import Function, describe, is_number
-from netc.spec.diagnostics import Problem, past_limit
-from netc.spec.dims import Symbolic
+from netc.spec.diagnostics import limits
+from netc.spec.diagnostics.diagnostic import Problem, past_limit
+from netc.spec.ir import dims
+from netc.spec.ir.dims import Symbolic
 
 FUNCTIONS: dict[str, Function] = {}
 

@@ -1,8 +1,8 @@
 """Warnings about a whole net: mistakes that would run without complaint."""
 
 from netc.spec.checker.build import Build
-from netc.spec.diagnostics import Problem
-from netc.spec.graph import Value
+from netc.spec.diagnostics.diagnostic import Problem
+from netc.spec.ir.graph import Value
 
 
 def unused_results(build: Build, used: set[Value]) -> None:

@@ -6,7 +6,6 @@ import numbers
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
-from netc.spec import dims, limits, syntax
 from netc.spec.checker import lints, operators, patterns
 from netc.spec.checker.arguments import Given
 from netc.spec.checker.bodies import SizeOf, run_definition
@@ -14,15 +13,18 @@ from netc.spec.checker.budget import Budget, Stop
 from netc.spec.checker.build import Build
 from netc.spec.checker.evaluator import Evaluator
 from netc.spec.checker.functions import checked_length
+from netc.spec.checker.names import is_builtin
 from netc.spec.checker.values import FAILED, BlockCall, Env, Scope, Uncalled
-from netc.spec.diagnostics import Diagnostic, Problem, past_limit
-from netc.spec.errors import NetcError
-from netc.spec.graph import Node, Value, trace
-from netc.spec.names import is_builtin
-from netc.spec.net import CheckedNet, Step
-from netc.spec.parser import parse_expression
-from netc.spec.primitives.scan import all_nodes
-from netc.spec.suggest import did_you_mean
+from netc.spec.diagnostics import limits
+from netc.spec.diagnostics.diagnostic import Diagnostic, Problem, past_limit
+from netc.spec.diagnostics.suggest import did_you_mean
+from netc.spec.ir import dims
+from netc.spec.ir.graph import Node, Value, trace
+from netc.spec.ir.net import CheckedNet, Step
+from netc.spec.ir.primitives.scan import all_nodes
+from netc.spec.support.errors import NetcError
+from netc.spec.syntax import ast
+from netc.spec.syntax.parser import parse_expression
 
 if TYPE_CHECKING:
     from netc.spec.modules import Module
@@ -32,7 +34,7 @@ _RESERVED = ("seed", "step", "lr", "loss")
 
 class Request(NamedTuple):
     module: Module
-    definition: syntax.Definition
+    definition: ast.Definition
     settings: Mapping[str, object]
     rebuild: Callable[[Mapping[str, object]], CheckedNet]
     # Whether to refuse settings that the net lacks.
@@ -109,7 +111,7 @@ def _plain(name: str, value: object, depth: int = 0) -> object:
 def _run(
     evaluator: Evaluator,
     module: Module,
-    definition: syntax.Definition,
+    definition: ast.Definition,
     settings: Mapping[str, object],
     size_of: SizeOf,
 ) -> object:
@@ -118,7 +120,7 @@ def _run(
     for parameter, default in definition.parameters:
         if parameter.text in settings:
             value = settings[parameter.text]
-            takes_text = isinstance(default, syntax.Constant) and isinstance(default.value, str)
+            takes_text = isinstance(default, ast.Constant) and isinstance(default.value, str)
             if isinstance(value, str) and not takes_text and (expr := _layer_named(value, module)):
                 value = evaluator.evaluate(expr, Env(module, scope, {}))
             arguments.append(Given(parameter, value, parameter.span))
@@ -133,7 +135,7 @@ def _run(
     return run_definition(evaluator, call, None, scope, "", size_of)
 
 
-def _layer_named(text: str, module: Module) -> syntax.Expr | None:
+def _layer_named(text: str, module: Module) -> ast.Expr | None:
     """The expression, if a setting's text is one such as `gelu` or `leaky_relu(0.2)`."""
     head = text.partition("(")[0].strip()
     return parse_expression(text) if module.find(head) or is_builtin(head) else None

@@ -5,16 +5,17 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from netc.spec import dims, limits
 from netc.spec.checker.functions import checked_length
 from netc.spec.checker.values import LayerValue, Uncalled, describe, is_layer, is_number, is_size
-from netc.spec.diagnostics import Problem, past_limit
-from netc.spec.dims import Symbolic
-from netc.spec.graph import Value
+from netc.spec.diagnostics import limits
+from netc.spec.diagnostics.diagnostic import Problem, past_limit
+from netc.spec.ir import dims
+from netc.spec.ir.dims import Symbolic
+from netc.spec.ir.graph import Value
+from netc.spec.ir.primitives.elementwise import cast
+from netc.spec.ir.primitives.leaves import scalar
+from netc.spec.ir.primitives.products import matmul
 from netc.spec.layers import checks
-from netc.spec.primitives.elementwise import cast
-from netc.spec.primitives.leaves import scalar
-from netc.spec.primitives.products import matmul
 
 _ARITHMETIC: dict[str, Callable[[Any, Any], Any]] = {
     "+": operator.add,

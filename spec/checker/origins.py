@@ -3,13 +3,13 @@
 import math
 from collections.abc import Mapping, Sequence
 
-from netc.spec import dims
-from netc.spec.diagnostics import Diagnostic, Problem
-from netc.spec.dims import Dim
-from netc.spec.graph import Value
-from netc.spec.net import Step
-from netc.spec.primitives.leaves import Weight
-from netc.spec.source import Span
+from netc.spec.diagnostics.diagnostic import Diagnostic, Problem
+from netc.spec.diagnostics.source import Span
+from netc.spec.ir import dims
+from netc.spec.ir.dims import Dim
+from netc.spec.ir.graph import Value
+from netc.spec.ir.net import Step
+from netc.spec.ir.primitives.leaves import Weight
 
 _LARGEST_MULTIPLE = 4096
 # How far back the origin of a size is looked for.

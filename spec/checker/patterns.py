@@ -2,27 +2,29 @@
 
 from collections.abc import Callable, Mapping
 
-from netc.spec import dims, limits, syntax
 from netc.spec.checker.build import check_shape
+from netc.spec.checker.names import is_wildcard, size_pattern
 from netc.spec.checker.values import FAILED, Env, describe, is_size
-from netc.spec.diagnostics import Code, Problem, past_limit
-from netc.spec.dims import Dim, Shape
-from netc.spec.graph import Value
-from netc.spec.names import is_wildcard, size_pattern
-from netc.spec.source import quoted
+from netc.spec.diagnostics import limits
+from netc.spec.diagnostics.diagnostic import Code, Problem, past_limit
+from netc.spec.diagnostics.source import quoted
+from netc.spec.ir import dims
+from netc.spec.ir.dims import Dim, Shape
+from netc.spec.ir.graph import Value
+from netc.spec.syntax import ast
 
-Evaluate = Callable[[syntax.Expr, Env], object]
+Evaluate = Callable[[ast.Expr, Env], object]
 _VARYING = "name a size that varies, as in `[N, 3, H, W]`"
 
 
-def _unbound(size: syntax.Expr, env: Env) -> tuple[str, int] | None:
+def _unbound(size: ast.Expr, env: Env) -> tuple[str, int] | None:
     found = size_pattern(size)
     if found is None or env.holder(found[0].text) or env.module.find(found[0].text):
         return None
     return found[0].text, found[1]
 
 
-def _size(size: syntax.Expr, env: Env, evaluate: Evaluate) -> Dim | None:
+def _size(size: ast.Expr, env: Env, evaluate: Evaluate) -> Dim | None:
     """None if its evaluation has failed."""
     value = evaluate(size, env)
     if value is FAILED:
@@ -34,25 +36,25 @@ def _size(size: syntax.Expr, env: Env, evaluate: Evaluate) -> Dim | None:
     return value
 
 
-def abandon(sizes: list[syntax.Expr], env: Env) -> None:
+def abandon(sizes: list[ast.Expr], env: Env) -> None:
     """Binds the names that a match would have, so that their uses give no further errors."""
     for size in sizes:
         if found := _unbound(size, env):
             env.names[found[0]] = FAILED
 
 
-def abandon_within(step: syntax.Expr, env: Env) -> int:
+def abandon_within(step: ast.Expr, env: Env) -> int:
     """The same for each `expect` in a step that no tensor reaches. Gives the number of expressions seen."""
     seen = [step]
     for expr in seen:
         match expr:
-            case syntax.Call(_, syntax.Name(_, "expect"), [(_, syntax.List(_, sizes))]):
+            case ast.Call(_, ast.Name(_, "expect"), [(_, ast.List(_, sizes))]):
                 abandon(sizes, env)
-        seen += syntax.children(expr)
+        seen += ast.children(expr)
     return len(seen)
 
 
-def match(x: Value, type: syntax.Type, env: Env, evaluate: Evaluate, what: str) -> None:
+def match(x: Value, type: ast.Type, env: Env, evaluate: Evaluate, what: str) -> None:
     """Checks x against the type, and binds the type's new names. No `dtype` accepts any."""
 
     def mismatch(code: Code, detail: str | None = None) -> Problem:
@@ -81,7 +83,7 @@ def match(x: Value, type: syntax.Type, env: Env, evaluate: Evaluate, what: str) 
 
 
 def declare(
-    name: str, type: syntax.Type, env: Env, evaluate: Evaluate, size_of: Callable[[str], Dim]
+    name: str, type: ast.Type, env: Env, evaluate: Evaluate, size_of: Callable[[str], Dim]
 ) -> Shape | None:
     """The shape of a net's input, whose new names take `size_of` them. None if an evaluation has failed."""
     shape = []

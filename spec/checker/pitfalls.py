@@ -1,11 +1,11 @@
 """Recognises two habits from other libraries that give a well-formed net, but not the one that was meant."""
 
-from netc.spec import dims
 from netc.spec.checker.values import Builtin
-from netc.spec.diagnostics import Problem
-from netc.spec.graph import Value
+from netc.spec.diagnostics.diagnostic import Problem
+from netc.spec.ir import dims
+from netc.spec.ir.graph import Value
+from netc.spec.ir.primitives.leaves import Input
 from netc.spec.layers.weighted import Conv, ConvTranspose
-from netc.spec.primitives.leaves import Input
 
 _ON_IMAGES = ("conv", "conv_transpose", "maxpool", "avgpool", "batchnorm", "normalize", "pad")
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterator, Mapping
 
-from netc.spec.graph import Value
-from netc.spec.net import Range
-from netc.spec.primitives.elementwise import Binary
-from netc.spec.primitives.leaves import Input, scalar_value
-from netc.spec.primitives.movement import Broadcast, Concat, Reshape, Slice, Split, Transpose
+from netc.spec.ir.graph import Value
+from netc.spec.ir.net import Range
+from netc.spec.ir.primitives.elementwise import Binary
+from netc.spec.ir.primitives.leaves import Input, scalar_value
+from netc.spec.ir.primitives.movement import Broadcast, Concat, Reshape, Slice, Split, Transpose
 
 
 def input_ranges(

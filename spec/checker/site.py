@@ -6,14 +6,14 @@ from contextlib import contextmanager
 from netc.spec.checker.build import Build
 from netc.spec.checker.ranges import input_ranges
 from netc.spec.checker.values import Scope
-from netc.spec.diagnostics import Problem, WarningCode
-from netc.spec.dims import Dim, Shape
-from netc.spec.graph import Value
+from netc.spec.diagnostics.diagnostic import Problem, WarningCode
+from netc.spec.ir.dims import Dim, Shape
+from netc.spec.ir.graph import Value
+from netc.spec.ir.net import Range, Step
+from netc.spec.ir.primitives.leaves import Init, Iota, placeholder, scalar
+from netc.spec.ir.primitives.random import Uniform, scramble
+from netc.spec.ir.primitives.scan import close
 from netc.spec.layers import checks
-from netc.spec.net import Range, Step
-from netc.spec.primitives.leaves import Init, Iota, placeholder, scalar
-from netc.spec.primitives.random import Uniform, scramble
-from netc.spec.primitives.scan import close
 
 
 class CellFailed(Exception):

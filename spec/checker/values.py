@@ -6,13 +6,14 @@ from collections.abc import Callable
 from enum import Enum
 from typing import TYPE_CHECKING, Final, NamedTuple, TypeGuard
 
-from netc.spec import limits, syntax
-from netc.spec.diagnostics import Problem, past_limit
-from netc.spec.dims import Dim, Symbolic
-from netc.spec.graph import Value
+from netc.spec.diagnostics import limits
+from netc.spec.diagnostics.diagnostic import Problem, past_limit
+from netc.spec.diagnostics.source import Span
+from netc.spec.ir.dims import Dim, Symbolic
+from netc.spec.ir.graph import Value
 from netc.spec.layers import Layer
 from netc.spec.layers.base import literal
-from netc.spec.source import Span
+from netc.spec.syntax import ast
 
 if TYPE_CHECKING:
     from netc.spec.modules import Module
@@ -42,7 +43,7 @@ class LayerValue:
 class Uncalled(LayerValue):
     """A built-in layer or a definition without its settings. Applied as it is, it takes the defaults."""
 
-    def __init__(self, name: str, what: type[Layer] | tuple[Module, syntax.Definition]) -> None:
+    def __init__(self, name: str, what: type[Layer] | tuple[Module, ast.Definition]) -> None:
         self.name = name
         self.what = what
         self.identity = what[1] if isinstance(what, tuple) else what
@@ -59,7 +60,7 @@ class Builtin(LayerValue):
 
 class BlockCall(LayerValue):
     def __init__(
-        self, module: Module, definition: syntax.Definition, settings: dict[str, object], span: Span
+        self, module: Module, definition: ast.Definition, settings: dict[str, object], span: Span
     ) -> None:
         self.module = module
         self.definition = definition
@@ -83,7 +84,7 @@ class Named(LayerValue):
 class Shared(LayerValue):
     """`shared NAME = inner`, declared in the block whose weights start with `prefix`."""
 
-    def __init__(self, name: syntax.Name, prefix: str, inner: object) -> None:
+    def __init__(self, name: ast.Name, prefix: str, inner: object) -> None:
         self.name = name
         self.prefix = prefix
         self.inner = inner
@@ -93,7 +94,7 @@ class Shared(LayerValue):
 class Bound(LayerValue):
     """`NAME = inner`. It remembers making weights, since doing so twice is probably a mistake."""
 
-    def __init__(self, name: syntax.Name, inner: object) -> None:
+    def __init__(self, name: ast.Name, inner: object) -> None:
         self.name = name
         self.inner: object = inner.inner if isinstance(inner, Bound) else inner
         self.made_weights = False
@@ -188,7 +189,7 @@ def describe(value: object) -> str:
     return literal(value)
 
 
-def unpack(value: object, names: list[syntax.Name]) -> list[object]:
+def unpack(value: object, names: list[ast.Name]) -> list[object]:
     if len(names) == 1 or value is FAILED:
         return [value] * len(names)
     if not isinstance(value, list) or len(value) != len(names):

@@ -2,13 +2,13 @@
 
 import math
 
-from netc.spec.diagnostics import Problem
-from netc.spec.graph import Value
+from netc.spec.diagnostics.diagnostic import Problem
+from netc.spec.ir.graph import Value
+from netc.spec.ir.primitives import elementwise, reductions
+from netc.spec.ir.primitives.elementwise import unary
 from netc.spec.layers import checks
 from netc.spec.layers.base import Layer, Site
 from netc.spec.layers.settings import Axis, Number
-from netc.spec.primitives import elementwise, reductions
-from netc.spec.primitives.elementwise import unary
 
 
 class _Function(Layer):

@@ -2,17 +2,17 @@
 
 from collections.abc import Sequence
 
-from netc.spec import dims
-from netc.spec.diagnostics import Problem
-from netc.spec.graph import Value
+from netc.spec.diagnostics.diagnostic import Problem
+from netc.spec.ir import dims
+from netc.spec.ir.graph import Value
+from netc.spec.ir.primitives.elementwise import binary, where
+from netc.spec.ir.primitives.leaves import Iota
+from netc.spec.ir.primitives.movement import along, reshape, split, swap_axes, transpose
+from netc.spec.ir.primitives.products import linear, matmul
+from netc.spec.ir.primitives.reductions import Softmax
 from netc.spec.layers import checks
 from netc.spec.layers.base import Layer, Site
 from netc.spec.layers.settings import ZEROS, Count, Flag, Scheme, initial_weights
-from netc.spec.primitives.elementwise import binary, where
-from netc.spec.primitives.leaves import Iota
-from netc.spec.primitives.movement import along, reshape, split, swap_axes, transpose
-from netc.spec.primitives.products import linear, matmul
-from netc.spec.primitives.reductions import Softmax
 
 # Added to a score, this leaves it no weight after the softmax.
 _HIDDEN = -1e30

@@ -5,20 +5,20 @@ from typing import Annotated
 
 from pydantic import Field
 
-from netc.spec import dims
-from netc.spec.diagnostics import Problem
-from netc.spec.dims import Dim, Symbolic
-from netc.spec.graph import Value
+from netc.spec.diagnostics.diagnostic import Problem
+from netc.spec.ir import dims
+from netc.spec.ir.dims import Dim, Symbolic
+from netc.spec.ir.graph import Value
+from netc.spec.ir.primitives.colors import COMPONENTS, ColorComponents
+from netc.spec.ir.primitives.elementwise import ByMode, binary, cast, unary
+from netc.spec.ir.primitives.leaves import vector
+from netc.spec.ir.primitives.movement import concat, crop, pad, reshape, split
+from netc.spec.ir.primitives.products import matmul
+from netc.spec.ir.primitives.random import to_normal
+from netc.spec.ir.primitives.resampling import Move, Resample, extent
 from netc.spec.layers import checks
 from netc.spec.layers.base import Layer, Site
 from netc.spec.layers.settings import Amount, Fraction, Margins, Positive
-from netc.spec.primitives.colors import COMPONENTS, ColorComponents
-from netc.spec.primitives.elementwise import ByMode, binary, cast, unary
-from netc.spec.primitives.leaves import vector
-from netc.spec.primitives.movement import concat, crop, pad, reshape, split
-from netc.spec.primitives.products import matmul
-from netc.spec.primitives.random import to_normal
-from netc.spec.primitives.resampling import Move, Resample, extent
 
 # A longer row of geometric layers starts anew, so that checking it takes linear time.
 _MOST_MOVES = 32

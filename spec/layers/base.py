@@ -6,10 +6,10 @@ from typing import Any, ClassVar, Protocol
 
 from pydantic import BaseModel, ConfigDict
 
-from netc.spec.diagnostics import WarningCode
-from netc.spec.dims import Dim, Shape
-from netc.spec.graph import Value
-from netc.spec.primitives.leaves import Init
+from netc.spec.diagnostics.diagnostic import WarningCode
+from netc.spec.ir.dims import Dim, Shape
+from netc.spec.ir.graph import Value
+from netc.spec.ir.primitives.leaves import Init
 
 LAYERS: dict[str, type["Layer"]] = {}
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from netc.spec import dims
-from netc.spec.diagnostics import Problem
-from netc.spec.dims import Shape
-from netc.spec.graph import Value
-from netc.spec.primitives.elementwise import cast
+from netc.spec.diagnostics.diagnostic import Problem
+from netc.spec.ir import dims
+from netc.spec.ir.dims import Shape
+from netc.spec.ir.graph import Value
+from netc.spec.ir.primitives.elementwise import cast
 
 _LAYOUTS = {2: "[N, features]", 3: "[N, C, L]", 4: "[N, C, H, W]"}
 

@@ -6,15 +6,15 @@ from typing import Annotated
 
 from pydantic import Field
 
-from netc.spec.diagnostics import Problem
-from netc.spec.graph import Value
+from netc.spec.diagnostics.diagnostic import Problem
+from netc.spec.ir.graph import Value
+from netc.spec.ir.primitives.elementwise import cast, where
+from netc.spec.ir.primitives.movement import along, concat, replace_axis, reshape, swap_axes
+from netc.spec.ir.primitives.reductions import mean, total
+from netc.spec.ir.primitives.scan import within_lengths
 from netc.spec.layers import checks
 from netc.spec.layers.base import Layer, Site
 from netc.spec.layers.settings import Axis, Flag
-from netc.spec.primitives.elementwise import cast, where
-from netc.spec.primitives.movement import along, concat, replace_axis, reshape, swap_axes
-from netc.spec.primitives.reductions import mean, total
-from netc.spec.primitives.scan import within_lengths
 
 
 class Add(Layer):

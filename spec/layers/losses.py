@@ -4,17 +4,17 @@ from typing import Annotated
 
 from pydantic import Field
 
-from netc.spec import dims
-from netc.spec.diagnostics import Problem
-from netc.spec.graph import Value
+from netc.spec.diagnostics.diagnostic import Problem
+from netc.spec.ir import dims
+from netc.spec.ir.graph import Value
+from netc.spec.ir.primitives.elementwise import Unary, binary, cast, unary, where
+from netc.spec.ir.primitives.indexing import Pick
+from netc.spec.ir.primitives.leaves import scalar
+from netc.spec.ir.primitives.movement import Reshape, Slice, Transpose, replace_axis, reshape
+from netc.spec.ir.primitives.reductions import Average, Softmax, mean, total
 from netc.spec.layers import checks
 from netc.spec.layers.base import Layer, Site
 from netc.spec.layers.settings import Fraction
-from netc.spec.primitives.elementwise import Unary, binary, cast, unary, where
-from netc.spec.primitives.indexing import Pick
-from netc.spec.primitives.leaves import scalar
-from netc.spec.primitives.movement import Reshape, Slice, Transpose, replace_axis, reshape
-from netc.spec.primitives.reductions import Average, Softmax, mean, total
 
 _MOST_MOVES = 8
 

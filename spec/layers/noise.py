@@ -1,12 +1,12 @@
 """Layers that draw random numbers in training."""
 
-from netc.spec.graph import Value
+from netc.spec.ir.graph import Value
+from netc.spec.ir.primitives.elementwise import ByMode, binary, cast
+from netc.spec.ir.primitives.movement import zeros
+from netc.spec.ir.primitives.random import to_normal
 from netc.spec.layers import checks
 from netc.spec.layers.base import Layer, Site
 from netc.spec.layers.settings import Fraction
-from netc.spec.primitives.elementwise import ByMode, binary, cast
-from netc.spec.primitives.movement import zeros
-from netc.spec.primitives.random import to_normal
 
 
 class Dropout(Layer):

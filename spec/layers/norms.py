@@ -4,16 +4,16 @@ from typing import Annotated
 
 from pydantic import Field
 
-from netc.spec import dims
-from netc.spec.diagnostics import Problem
-from netc.spec.dims import Dim
-from netc.spec.graph import Node, Value
+from netc.spec.diagnostics.diagnostic import Problem
+from netc.spec.ir import dims
+from netc.spec.ir.dims import Dim
+from netc.spec.ir.graph import Node, Value
+from netc.spec.ir.primitives import normalization
+from netc.spec.ir.primitives.leaves import scalar, vector
+from netc.spec.ir.primitives.movement import along, reshape
 from netc.spec.layers import checks
 from netc.spec.layers.base import Layer, Site
 from netc.spec.layers.settings import ONES, ZEROS, Amount, Count, Epsilon, Fraction, Real, Small
-from netc.spec.primitives import normalization
-from netc.spec.primitives.leaves import scalar, vector
-from netc.spec.primitives.movement import along, reshape
 
 
 def _affine(site: Site, size: Dim) -> tuple[Value, Value]:

@@ -4,19 +4,20 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from netc.spec import dims, limits
-from netc.spec.diagnostics import Problem
-from netc.spec.graph import Value
+from netc.spec.diagnostics import limits
+from netc.spec.diagnostics.diagnostic import Problem
+from netc.spec.ir import dims
+from netc.spec.ir.graph import Value
+from netc.spec.ir.primitives import pooling
+from netc.spec.ir.primitives.elementwise import binary, cast
+from netc.spec.ir.primitives.leaves import Iota, scalar
+from netc.spec.ir.primitives.movement import along, broadcast, pad, reshape
+from netc.spec.ir.primitives.reductions import Reduce, mean
+from netc.spec.ir.primitives.windows import Window, spatial
 from netc.spec.layers import checks
 from netc.spec.layers.base import Layer, Site
 from netc.spec.layers.settings import Amounts, Flag, Number, Padding, Sizes
 from netc.spec.layers.sliding import Pads, bare_window, padded, padding, pairs, per_axis
-from netc.spec.primitives import pooling
-from netc.spec.primitives.elementwise import binary, cast
-from netc.spec.primitives.leaves import Iota, scalar
-from netc.spec.primitives.movement import along, broadcast, pad, reshape
-from netc.spec.primitives.reductions import Reduce, mean
-from netc.spec.primitives.windows import Window, spatial
 
 
 class _Pool(Layer):

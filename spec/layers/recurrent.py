@@ -5,17 +5,17 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
-from netc.spec import dims
-from netc.spec.diagnostics import Problem
-from netc.spec.dims import Shape, Symbolic
-from netc.spec.graph import Node, Value
+from netc.spec.diagnostics.diagnostic import Problem
+from netc.spec.ir import dims
+from netc.spec.ir.dims import Shape, Symbolic
+from netc.spec.ir.graph import Node, Value
+from netc.spec.ir.primitives.leaves import Init
+from netc.spec.ir.primitives.movement import concat, split, swap_axes, zeros
+from netc.spec.ir.primitives.recurrent import GATES, Kind, Recurrent
+from netc.spec.ir.primitives.scan import skip_padding, within_lengths
 from netc.spec.layers import checks
 from netc.spec.layers.base import Layer, Site
 from netc.spec.layers.settings import Count, Flag, Positive, Scheme, initial_weights
-from netc.spec.primitives.leaves import Init
-from netc.spec.primitives.movement import concat, split, swap_axes, zeros
-from netc.spec.primitives.recurrent import GATES, Kind, Recurrent
-from netc.spec.primitives.scan import skip_padding, within_lengths
 
 Initial = Annotated[Value | list[Value] | None, Field(description="a list of tensors, one per state")]
 # What one unrolled step adds to the graph, for each gate.

@@ -5,10 +5,11 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from netc.spec import dims, limits
-from netc.spec.dims import Shape, Symbolic
-from netc.spec.graph import Value
-from netc.spec.primitives.leaves import Init
+from netc.spec.diagnostics import limits
+from netc.spec.ir import dims
+from netc.spec.ir.dims import Shape, Symbolic
+from netc.spec.ir.graph import Value
+from netc.spec.ir.primitives.leaves import Init
 
 Positive = Annotated[int, Field(ge=1)]
 _Natural = Annotated[int, Field(ge=0)]

@@ -5,15 +5,16 @@ from typing import Annotated
 
 from pydantic import Field
 
-from netc.spec import dims, limits
-from netc.spec.diagnostics import Problem, past_limit
-from netc.spec.dims import Dim, Shape, Symbolic
-from netc.spec.graph import Value
+from netc.spec.diagnostics import limits
+from netc.spec.diagnostics.diagnostic import Problem, past_limit
+from netc.spec.ir import dims
+from netc.spec.ir.dims import Dim, Shape, Symbolic
+from netc.spec.ir.graph import Value
+from netc.spec.ir.primitives.movement import broadcast, crop, replace_axis, reshape, split, transpose
 from netc.spec.layers import checks
 from netc.spec.layers.base import Layer, Site, literal
 from netc.spec.layers.combining import named_axis
 from netc.spec.layers.settings import Axis, Position, Positive
-from netc.spec.primitives.movement import broadcast, crop, replace_axis, reshape, split, transpose
 
 
 class Flatten(Layer):

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import TypeVar
 
-from netc.spec import dims
-from netc.spec.diagnostics import Problem
-from netc.spec.dims import Dim
-from netc.spec.graph import Value
+from netc.spec.diagnostics.diagnostic import Problem
+from netc.spec.ir import dims
+from netc.spec.ir.dims import Dim
+from netc.spec.ir.graph import Value
+from netc.spec.ir.primitives.movement import crop, pad
+from netc.spec.ir.primitives.windows import Window, spatial
 from netc.spec.layers.settings import Amounts, Margins, Padding
-from netc.spec.primitives.movement import crop, pad
-from netc.spec.primitives.windows import Window, spatial
 
 T = TypeVar("T")
 Pads = Sequence[tuple[Dim, Dim]]

@@ -4,10 +4,15 @@ from typing import Annotated
 
 from pydantic import Field
 
-from netc.spec import dims
-from netc.spec.diagnostics import Problem
-from netc.spec.dims import Shape, Symbolic
-from netc.spec.graph import Value
+from netc.spec.diagnostics.diagnostic import Problem
+from netc.spec.ir import dims
+from netc.spec.ir.dims import Shape, Symbolic
+from netc.spec.ir.graph import Value
+from netc.spec.ir.primitives import convolution
+from netc.spec.ir.primitives.indexing import Gather, one_hot
+from netc.spec.ir.primitives.leaves import Init
+from netc.spec.ir.primitives.movement import reshape
+from netc.spec.ir.primitives.products import linear
 from netc.spec.layers import checks
 from netc.spec.layers.base import Layer, Site
 from netc.spec.layers.settings import (
@@ -22,11 +27,6 @@ from netc.spec.layers.settings import (
     initial_weights,
 )
 from netc.spec.layers.sliding import bare_window, padded, padding, pairs, per_axis
-from netc.spec.primitives import convolution
-from netc.spec.primitives.indexing import Gather, one_hot
-from netc.spec.primitives.leaves import Init
-from netc.spec.primitives.movement import reshape
-from netc.spec.primitives.products import linear
 
 
 def weight_and_bias(

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from fault_samples import NETC, TRAIN, contents, netc
 
-from netc.spec.files import atomic
+from netc.spec.support.files import atomic
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's mounts and limits")
 WRITERS = [

@@ -14,7 +14,7 @@ from fault_samples import write_idx
 from PIL import Image
 
 from netc.cli import COMMANDS, main
-from netc.spec.folders import zoo_folder
+from netc.spec.support.folders import zoo_folder
 
 MINE = """net mine {
   input image: [N, 3, H, W]

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from fault_samples import NETC, TRAIN, contents, netc
 
-from netc.spec.files import atomic, scratch_folder
+from netc.spec.support.files import atomic, scratch_folder
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs signals and locks")
 # Sends a signal to itself at the first audit event with this name whose arguments hold this text.
@@ -24,8 +24,8 @@ def watch(event, arguments):
         os.kill(os.getpid(), int(number))
 sys.addaudithook(watch)
 from netc.cli import main
-from netc.compiler import onnx_file
-onnx_file.LARGEST_FILE = int(os.environ.get("LARGEST_FILE", onnx_file.LARGEST_FILE))
+from netc.compiler.onnx import files
+files.LARGEST_FILE = int(os.environ.get("LARGEST_FILE", files.LARGEST_FILE))
 sys.exit(main(words))
 """
 

@@ -1,0 +1,1 @@
+"""The ONNX format. A lowered graph and its weights go in; a file comes out."""

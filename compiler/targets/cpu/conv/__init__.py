@@ -1,0 +1,1 @@
+"""The methods for one convolution and its gradients on a CPU: im2col, Winograd and their variants."""

@@ -1,0 +1,190 @@
+"""Runs chains of passes over large tensors piece by piece, in a Scan, so that each piece stays in the cache.
+
+Standard operators do not fuse. Whole, every step of a batch norm or a pool would go out to memory and back.
+"""
+
+import heapq
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+from netc.compiler.passes.constant_folding import ConstantAnalysis
+from netc.compiler.passes.scans import unreshaped
+from netc.compiler.targets.cpu.costs import expected_size
+from netc.compiler.targets.cpu.hwnc import SumRows, sum_rows
+from netc.spec.ir import dims
+from netc.spec.ir.graph import Graph, Node, Value, made_by, replay
+from netc.spec.ir.primitives.convolution import Conv
+from netc.spec.ir.primitives.elementwise import Elementwise
+from netc.spec.ir.primitives.indexing import Gather
+from netc.spec.ir.primitives.leaves import placeholder
+from netc.spec.ir.primitives.movement import Concat, Reshape, Split, reshape
+from netc.spec.ir.primitives.pooling import Pool
+from netc.spec.ir.primitives.scan import close
+
+# The floats of one piece. Several tensors' pieces are in use at a time.
+_PIECE = 65_536
+# Smaller tensors stay in the cache whole.
+_LARGE = 300_000
+# A piece has to have this many rows for their sum to be much smaller than it.
+_SUMMED_ROWS = 8
+
+
+def in_loops(graph: Graph, sizes: Mapping[str, int]) -> Graph:
+    return _Fuser(graph, sizes).fused()
+
+
+def _source(x: Value) -> Node:
+    return unreshaped(x).node
+
+
+class _Fuser:
+    """A piece is a run of a tensor's elements, whatever its shape, so reshapes are looked through."""
+
+    def __init__(self, graph: Graph, sizes: Mapping[str, int]) -> None:
+        self.graph, self.sizes = graph, sizes
+        self.statics = ConstantAnalysis(graph)
+        self.nodes = [node for node in graph.nodes() if not isinstance(node.op, Reshape)]
+        # ONNX Runtime merges these into a convolution with constant kernels, or keeps them in its layout.
+        self.blocked: set[Node] = set()
+        for node in self.nodes:
+            follows = isinstance(node.op, Elementwise | Concat | Pool) and any(
+                x.node in self.blocked for x in node.inputs
+            )
+            if follows or (isinstance(node.op, Conv) and node.inputs[1] in self.statics):
+                self.blocked.add(node)
+        # For each node that can work piece by piece: which of its inputs it reads in pieces.
+        self.cut = {
+            node: cut for node in self.nodes if node not in self.blocked and (cut := self._cut_inputs(node))
+        }
+        self.readers: dict[Value, list[Node | None]] = defaultdict(list)
+        for node in self.nodes:
+            for x in node.inputs:
+                self.readers[unreshaped(x)].append(node)
+        for y in graph.outputs.values():
+            self.readers[unreshaped(y)].append(None)
+        self.new: dict[Value, Value] = {}
+
+    def _floats(self, x: Value) -> int:
+        return expected_size(dims.product(x.shape), self.sizes)
+
+    def _cut_inputs(self, node: Node) -> list[bool] | None:
+        op = node.op
+        y = node.inputs[0] if isinstance(op, SumRows | Split) else node.output
+        if not y.shape or not isinstance(y.shape[0], int) or self._floats(y) < _LARGE or y in self.statics:
+            return None
+        match op:
+            case Elementwise():
+                return [x.rank == y.rank and x.shape[0] == y.shape[0] for x in node.inputs]
+            case Gather(0) if node.inputs[1].shape:
+                return [False, True]
+            case Concat(axis) | Split(_, axis) if axis:
+                return [True] * len(node.inputs)
+            case SumRows() if self._floats(node.output) * _SUMMED_ROWS <= _PIECE:
+                return [True]
+        return None
+
+    def _pieces_from(self, node: Node) -> Iterator[Node]:
+        """The nodes whose pieces this one could take as they are made."""
+        for x, is_cut in zip(node.inputs, self.cut.get(node, ()), strict=False):
+            if is_cut and _source(x) in self.cut and not isinstance(_source(x).op, SumRows):
+                yield _source(x)
+
+    def _groups(self) -> list[list[Node]]:
+        """Each node joins the first loop that needs it. A Gather is repeated in every loop that reads it.
+
+        A node's depth counts the whole tensors between it and the outputs, so no loop waits for itself.
+        """
+        depths: dict[Node, int] = defaultdict(int)
+        for node in reversed(self.nodes):
+            cuts = self.cut.get(node) or [False] * len(node.inputs)
+            for x, is_cut in zip(node.inputs, cuts, strict=True):
+                joins = is_cut and _source(x) in self.cut and not isinstance(_source(x).op, SumRows | Gather)
+                depths[_source(x)] = max(depths[_source(x)], depths[node] + (not joins))
+        groups: dict[Node, list[Node]] = {}
+        for node in self.cut:
+            group = groups[node] = [node]
+            for source in self._pieces_from(node):
+                if depths[source] == depths[node] and groups[source] is not group:
+                    group, smaller = sorted([group, groups[source]], key=len, reverse=True)
+                    group += smaller
+                    groups |= dict.fromkeys(smaller, group)
+        distinct = {id(group): group for group in groups.values()}
+        return [sorted(group, key=lambda node: node.serial) for group in distinct.values()]
+
+    def _with_gathers(self, group: list[Node]) -> list[Node]:
+        sources = [source for node in group for source in self._pieces_from(node)]
+        return [*dict.fromkeys(source for source in sources if isinstance(source.op, Gather)), *group]
+
+    def _steps(self, group: list[Node]) -> int:
+        """How many pieces to run the group in. 1 leaves it as it is."""
+        nodes = self._with_gathers(group)
+        tensors = [x for node in nodes for x, cut in zip(node.inputs, self.cut[node], strict=True) if cut]
+        rows = math.gcd(*[dims.fixed(x.shape[0], "a loop") for x in tensors])
+        wanted = max(map(self._floats, [*tensors, *[node.output for node in nodes]])) / _PIECE
+        divisors = [n for n in range(1, min(rows, int(2 * wanted)) + 1) if rows % n == 0]
+        steps = min(divisors, key=lambda n: abs(math.log(n / wanted)))
+        return steps if len(nodes) > 1 and steps >= wanted / 4 else 1
+
+    def fused(self) -> Graph:
+        loops = {group[-1]: (group, steps) for group in self._groups() if (steps := self._steps(group)) > 1}
+        if not loops:
+            return self.graph
+        last = {node: end for end, (group, _) in loops.items() for node in group}
+        for node in self._in_order(last):
+            if node in loops:
+                self._loop(*loops[node])
+            elif node.inputs:
+                self.new |= {x: self._now(x) for x in node.inputs}
+                replay([node], self.new)
+        outputs = {name: self._now(y) for name, y in self.graph.outputs.items()}
+        return Graph(self.graph.name, self.graph.inputs, outputs)
+
+    def _now(self, x: Value) -> Value:
+        return reshape(self.new.get(root := unreshaped(x), root), x.shape)
+
+    def _in_order(self, last: Mapping[Node, Node]) -> Iterator[Node]:
+        """The nodes as they were, with each loop in the place of its `last` one, and its readers after it."""
+        awaited: dict[Node, set[Node]] = defaultdict(set)
+        waiting: dict[Node, set[Node]] = defaultdict(set)
+        for node in self.nodes:
+            unit = last.get(node, node)
+            for source in {last.get(_source(x), _source(x)) for x in node.inputs} - {unit}:
+                awaited[unit].add(source)
+                waiting[source].add(unit)
+        ready = [(n.serial, n) for n in self.nodes if last.get(n, n) is n and not awaited[n]]
+        while ready:
+            _, node = heapq.heappop(ready)
+            yield node
+            for other in waiting[node]:
+                awaited[other].remove(node)
+                if not awaited[other]:
+                    heapq.heappush(ready, (other.serial, other))
+
+    def _loop(self, group: Sequence[Node], steps: int) -> None:
+        pieces: dict[Value, Value] = {}
+        sequences: dict[Value, Value] = {}
+
+        def piece(x: Value) -> Value:
+            root, shape = unreshaped(x), (x.shape[0] // steps, *x.shape[1:])
+            if root not in pieces:
+                pieces[root] = placeholder(x, shape)
+                sequences[pieces[root]] = reshape(self._now(root), (steps, *shape))
+            return reshape(pieces[root], shape)
+
+        for node in self._with_gathers(list(group)):
+            with made_by(node.origin):
+                inputs = [
+                    piece(x) if cut else self._now(x)
+                    for x, cut in zip(node.inputs, self.cut[node], strict=True)
+                ]
+                pieces.update(zip(node.outputs, Node(node.op, inputs).outputs, strict=True))
+        members = set(group)
+        results = [y for node in group for y in node.outputs if not members.issuperset(self.readers[y])]
+        with made_by(group[-1].origin):
+            _, stacked = close({}, sequences, [], [pieces[y] for y in results], False, False)
+            for y, parts in zip(results, stacked, strict=True):
+                is_sum = isinstance(y.op, SumRows)
+                self.new[y] = (
+                    sum_rows(reshape(parts, (steps, y.shape[1]))) if is_sum else reshape(parts, y.shape)
+                )

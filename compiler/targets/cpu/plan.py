@@ -1,0 +1,186 @@
+"""Chooses, over the whole graph, which nodes work in the row layout, and each convolution's method."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping
+
+from netc.compiler.passes.constant_folding import ConstantAnalysis
+from netc.compiler.passes.rewrite import use_counts
+from netc.compiler.targets.cpu import costs
+from netc.compiler.targets.cpu.conv.methods import Convolution, Method, Timer, choose
+from netc.compiler.targets.cpu.hwnc import fixed
+from netc.spec.ir import dims
+from netc.spec.ir.graph import Graph, Node, Value
+from netc.spec.ir.primitives.convolution import Conv, ConvKernels, ConvTranspose
+from netc.spec.ir.primitives.elementwise import Clip, Elementwise, LeakyRelu, Unary
+from netc.spec.ir.primitives.movement import Broadcast, Concat, Pad, Slice, Split
+from netc.spec.ir.primitives.pooling import AvgPool, AvgPoolGradient, MaxPool, MaxPoolGradient, Pool
+from netc.spec.ir.primitives.reductions import Reduce
+
+# Tables of rows grow with the image, and are part of the graph.
+_MOST_POSITIONS = 2**22
+
+
+def is_image(value: Value) -> bool:
+    if value.rank not in (3, 4) or not all(isinstance(size, int) for size in value.shape[1:]):
+        return False
+    return math.prod(fixed(value.shape[2:])) <= _MOST_POSITIONS
+
+
+def varies_in_space(value: Value, image: Value) -> bool:
+    """Whether an operand of an elementwise node has more than one value along the image's spatial axes."""
+    return any(size != 1 for size in value.shape[2 - image.rank :])
+
+
+class Plan:
+    def __init__(self, graph: Graph, sizes: Mapping[str, int], timer: Timer | None, threads: int) -> None:
+        self._threads = threads
+        self._sizes = sizes
+        self._statics = ConstantAnalysis(graph)
+        self.nodes = [node for node in graph.nodes() if node.output not in self._statics]
+        uses = use_counts(graph)
+        self._only_reader = {
+            node.inputs[0]: node for node in self.nodes if node.inputs and uses[node.inputs[0]] == 1
+        }
+        self.methods: dict[Node, Method] = {}
+        # The time that each node that could work in rows would save there, conversions aside.
+        self._gains: dict[Node, float] = {}
+        self._choose_methods(timer)
+        self._gains |= {node: gain for node in self.nodes if (gain := self._gain(node)) is not None}
+        self.in_rows = self._choose_layouts(graph) if self.methods else set()
+
+    def expected(self, size: dims.Dim) -> int:
+        return costs.expected_size(size, self._sizes)
+
+    def followers(self, conv: Node) -> tuple[Node | None, Node | None]:
+        """The activation, and then the pool, that alone read a convolution's result."""
+        activation = self._only_reader.get(conv.output)
+        if activation and not isinstance(activation.op, Unary | Clip | LeakyRelu):
+            activation = None
+        reader = self._only_reader.get((activation or conv).output)
+        return activation, reader if reader and isinstance(reader.op, MaxPool | AvgPool) else None
+
+    def _floats(self, value: Value) -> int:
+        return self.expected(dims.product(value.shape))
+
+    def _choose_methods(self, timer: Timer | None) -> None:
+        """A convolution and its gradients get one method, so that they share their transformed kernels."""
+        families: dict[Convolution, list[Node]] = defaultdict(list)
+        for node in self.nodes:
+            if (
+                isinstance(node.op, Conv | ConvTranspose | ConvKernels)
+                and is_image(node.inputs[0])
+                and is_image(node.output)
+            ):
+                families[self._convolution(node, node.op)].append(node)
+        for conv, nodes in families.items():
+            kinds = {type(node.op) for node in nodes}
+            conv = conv._replace(
+                forward=Conv in kinds, for_input=ConvTranspose in kinds, for_kernels=ConvKernels in kinds
+            )
+            method, gain = choose(conv, timer)
+            self.methods |= dict.fromkeys(nodes, method)
+            self._gains |= dict.fromkeys(nodes, gain / len(kinds))
+
+    def _convolution(self, node: Node, op: Conv | ConvTranspose | ConvKernels) -> Convolution:
+        x = node.output if isinstance(op, ConvTranspose) else node.inputs[0]
+        kernels = node.output if isinstance(op, ConvKernels) else node.inputs[1]
+        batch, channels, *sizes = map(self.expected, x.shape)
+        filters = self.expected(kernels.shape[0])
+        pool = self.followers(node)[1] if isinstance(op, Conv) else None
+        return Convolution(
+            op.window,
+            op.groups,
+            tuple(sizes),
+            channels,
+            filters,
+            batch,
+            kernels in self._statics,
+            self._threads,
+            pool=pool.op.window if pool and isinstance(pool.op, Pool) else None,
+        )
+
+    def _gain(self, node: Node) -> float | None:
+        """None for a node that has no form in rows."""
+        op, y = node.op, node.output
+        x = node.inputs[0] if node.inputs else y
+        if not is_image(x if isinstance(op, Reduce) else y):
+            return None
+        spatial = tuple(range(2, x.rank))
+        match op:
+            case Elementwise():
+                whole = [v for v in node.inputs if varies_in_space(v, y)]
+                fits = all(v.rank == y.rank and v.shape[2:] == y.shape[2:] for v in whole)
+                return (
+                    -0.2 * costs.sweep(self._floats(y))
+                    if fits and any(v.shape == y.shape for v in whole)
+                    else None
+                )
+            case Concat(axis) | Split(_, axis):
+                return 0 if axis == 1 and all(map(is_image, node.inputs + node.outputs)) else None
+            case Reduce("Sum" | "Mean", axes) if axes in (spatial, (0, *spatial)) and x.dtype == "float32":
+                return costs.sweep(self._floats(x))
+            case Broadcast() if x.rank == y.rank and x.shape[:2] == y.shape[:2] and not varies_in_space(x, y):
+                return costs.sweep(self._floats(y))
+            case Pad(amounts, 0) if amounts[:2] == ((0, 0), (0, 0)) and is_image(x):
+                return costs.sweep(self._floats(y))
+            case Slice(bounds) if (
+                bounds[0][0] >= 2 and is_image(x) and all(isinstance(n, int) for b in bounds for n in b)
+            ):
+                return costs.sweep(self._floats(y))
+            case MaxPool(window) | AvgPool(window) if is_image(x):
+                taps = min(math.prod(window.kernel), sum(window.kernel) * 1.5) * self._floats(y)
+                blocked = x.rank == 4 and x.shape[1] % 16 == 0
+                # Threads share one operator better than a pool in rows, with its gather and its sum.
+                native = 0.06 if blocked else 0.8 if self._threads == 1 else 0.5
+                return taps * (native - (0.22 if isinstance(op, MaxPool) else 0.13))
+            case MaxPoolGradient(window) | AvgPoolGradient(window) if is_image(x):
+                return math.prod(window.kernel) * self._floats(node.inputs[-1]) * 1.0
+        return None
+
+    def _choose_layouts(self, graph: Graph) -> set[Node]:
+        """Finds, from the outputs back, what having each value in rows is worth; then decides in order."""
+        outputs = set(graph.outputs.values())
+        worth: dict[Value, float] = defaultdict(float)
+        needed_as_planes = set(outputs)
+        ahead = {}
+        for node in reversed(self.nodes):
+            if node not in self._gains:
+                needed_as_planes.update(node.inputs)
+                continue
+            ahead[node] = self._gains[node]
+            for y in self._images(node)[1]:
+                price = costs.conversion(self._floats(y))
+                ahead[node] += min(price, max(-price, worth[y])) - price * (
+                    y in needed_as_planes and worth[y] >= 0
+                )
+            for x in self._images(node)[0]:
+                worth[x] += ahead[node]
+
+        chosen: set[Node] = set()
+        in_rows: set[Value] = set()
+        only_rows: set[Value] = set()
+        for node in self.nodes:
+            if node not in self._gains:
+                only_rows.difference_update(node.inputs)
+                continue
+            inputs, results = self._images(node)
+            prices = [
+                costs.conversion(self._floats(x)) * ((x in only_rows) - (x not in in_rows)) for x in inputs
+            ]
+            if ahead[node] + sum(prices) > 0:
+                chosen.add(node)
+                in_rows.update(inputs, results)
+                only_rows.update(results)
+            else:
+                only_rows.difference_update(inputs)
+        return chosen
+
+    def _images(self, node: Node) -> tuple[list[Value], list[Value]]:
+        """The inputs and results that the node's form in rows has in rows."""
+        op, inputs = node.op, list(dict.fromkeys(node.inputs))
+        if isinstance(op, Conv | ConvTranspose):
+            inputs = inputs[:1]
+        elif isinstance(op, Elementwise | Broadcast):
+            inputs = [x for x in inputs if varies_in_space(x, node.output)]
+        return inputs, [] if isinstance(op, Reduce | ConvKernels) else list(node.outputs)

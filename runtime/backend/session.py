@@ -1,0 +1,268 @@
+"""ONNX Runtime sessions. No other module imports onnxruntime before this one has turned its telemetry off."""
+
+import math
+import os
+import re
+import weakref
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+
+# The official wheels report usage by default, and read this only when they are imported.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+from netc.runtime.backend.devices import Device, device_of
+from netc.runtime.backend.workers import core_count
+from netc.spec.ir import dims
+from netc.spec.ir.graph import Graph
+from netc.spec.support.errors import NetcError
+from netc.spec.support.files import scratch_folder
+
+try:
+    import onnxruntime
+
+    RUNTIME_VERSION: str = onnxruntime.__version__
+except (ImportError, AttributeError) as error:
+    # Uninstalling one of onnxruntime and onnxruntime-gpu takes the other's files with it.
+    raise NetcError(
+        "ONNX Runtime is missing or incomplete",
+        "pip uninstall -y onnxruntime onnxruntime-gpu, and then install one of the two",
+    ) from error
+
+Signature = dict[str, tuple[str, tuple[int | str, ...]]]
+_TYPES = {"tensor(float)": "float32", "tensor(double)": "float64"}
+_FATAL_ONLY = 4
+_SPIN_MICROSECONDS = "300"
+_SMALL_FLOATS = 20_000_000
+
+_SESSIONS: weakref.WeakSet[Any] = weakref.WeakSet()
+
+
+def _keep_sessions() -> None:
+    """Freeing a session waits for its threads, and a forked process has none of them."""
+    import ctypes
+
+    for native in _SESSIONS:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(native))
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_keep_sessions)
+
+
+@contextmanager
+def _reworded(what: str) -> Iterator[None]:
+    try:
+        yield
+    except NetcError:
+        raise
+    except Exception as error:
+        # Its exceptions share no base class, and wrap the cause in source paths and C++ signatures.
+        cause = re.split(r"Status Message: |was false\. | failed:", str(error).strip())[-1].split("\n")[0]
+        if "cuDNN is unavailable" in cause:
+            from netc.runtime.backend.cuda import missing_libraries
+
+            raise missing_libraries(["cuDNN"]) from error
+        if failure := re.search(r"CU\w+ failure [^;]*", cause):
+            cause = failure[0].strip()
+        if "out of memory" in cause or "allocat" in cause or "bad_alloc" in cause:
+            raise NetcError(f"{what}: there is not enough memory", "use a smaller batch") from error
+        if re.search("external (data|initializer)|cannot get file size", cause, re.IGNORECASE):
+            raise NetcError(
+                f"{what}: the data file with its weights is missing, cut short or outside its folder",
+                "keep the data file beside the model, under the name that it was written with",
+            ) from error
+        raise NetcError(
+            f"{what}: {re.sub(r'^.ONNXRuntimeError. : .*? : .*? : ', '', cause)[:300]}"
+        ) from error
+
+
+def require(device: Device) -> None:
+    """Refuses a GPU that cannot be used."""
+    if device.kind == "cuda":
+        from netc.runtime.backend.cuda import require_gpu
+
+        require_gpu(onnxruntime, device.index)
+
+
+class Session:
+    """A loaded model. `run` may be called from several threads at once.
+
+    `replay` asks a GPU to record the model as a CUDA graph. It is then run through a single Call, whose
+    first run may compute its outputs several times.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        device: Device,
+        threads: int,
+        profile: Path | None = None,
+        replay: bool = False,
+        frugal: bool = False,
+        small: bool = False,
+    ) -> None:
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = _FATAL_ONLY
+        options.intra_op_num_threads = threads
+        # Idle workers spin, which slows down whatever runs next. `session.force_spinning_stop` is no cure:
+        # it puts them to sleep after every step of a Scan, and halves the speed.
+        options.add_session_config_entry("session.intra_op.spin_duration_us", _SPIN_MICROSECONDS)
+        if frugal:
+            # Freeing each tensor after its last use, in the order written, halves a step's peak memory.
+            options.enable_mem_reuse = False
+            # One block for all tensors makes each node faster, but comes on top of the first run's memory.
+            options.enable_mem_pattern = small
+            options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
+        if profile is not None:
+            options.enable_profiling, options.profile_file_prefix = True, str(profile)
+        self.device, self.bound = device, False
+        if device.kind == "cuda":
+            from netc.runtime.backend.cuda import open_on_gpu
+
+            self.native, self.replays = open_on_gpu(onnxruntime, path, options, device, replay)
+        else:
+            providers, self.replays = ["CPUExecutionProvider"], False
+            self.native = onnxruntime.InferenceSession(str(path), options, providers, enable_fallback=0)
+        _SESSIONS.add(self.native)
+        self.inputs = _signature(self.native.get_inputs())
+        self.outputs = _signature(self.native.get_outputs())
+        self.metadata: dict[str, str] = dict(self.native.get_modelmeta().custom_metadata_map)
+
+    def run(self, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        assert not self.replays
+        with _reworded("the model cannot run on this input"):
+            results = self.native.run(None, {name: arrays[name] for name in self.inputs})
+        return dict(zip(self.outputs, results, strict=True))
+
+
+def _signature(arguments: Any) -> Signature:
+    return {
+        a.name: (
+            _TYPES.get(a.type, a.type.removeprefix("tensor(").removesuffix(")")),
+            tuple(size or "" for size in a.shape),
+        )
+        for a in arguments
+    }
+
+
+def open_session(
+    path: str | os.PathLike[str], provider: str | Device = "cpu", threads: int | None = None
+) -> Session:
+    if not os.path.isfile(path):
+        raise NetcError(f"cannot read {path}: there is no such file")
+    if not os.access(path, os.R_OK):
+        raise NetcError(f"cannot read {path}: permission denied")
+    device = provider if isinstance(provider, Device) else device_of(provider)
+    with _reworded(f"{path} is damaged, or no ONNX model that this ONNX Runtime can load"):
+        return Session(Path(path), device, threads or core_count())
+
+
+def graph_session(
+    graph: Graph,
+    weights: Mapping[str, np.ndarray],
+    device: Device,
+    threads: int,
+    profile: Path | None = None,
+    replay: bool = False,
+) -> Session:
+    from netc.compiler.onnx.files import write_model
+    from netc.compiler.parallel.stages import STAGE
+    from netc.compiler.targets.cuda_graph import gives_gradients
+
+    frugal = device.kind == "cpu" and (gives_gradients(graph) or STAGE in graph.inputs)
+    # Through a file, so that the weights are in memory only once, and may pass 2 GiB.
+    with scratch_folder() as folder:
+        write_model(graph, weights, path := folder / "model.onnx")
+        with _reworded(f"ONNX Runtime cannot load `{graph.name}`"):
+            return Session(path, device, threads, profile, replay, frugal, frugal and _is_small(graph))
+
+
+def _is_small(graph: Graph) -> bool:
+    """Whether all its tensors are known to take little memory."""
+    sizes = [dims.product(y.shape) for node in graph.nodes() for y in node.outputs]
+    return isinstance(floats := sum(sizes), int) and floats <= _SMALL_FLOATS
+
+
+class Buffer:
+    """float32 memory on a device, which sessions read and write in place."""
+
+    def __init__(self, data: np.ndarray, device: Device) -> None:
+        self.device = device
+        # On the CPU this shares the array's memory.
+        self._value = onnxruntime.OrtValue.ortvalue_from_numpy(data, device.kind, device.index)
+        self._data = data if device.kind == "cpu" else None
+        self.address: int = self._value.data_ptr()
+
+    def read(self) -> np.ndarray:
+        """The content; on the CPU, the memory itself."""
+        return self._value.numpy() if self._data is None else self._data
+
+    def write(self, data: np.ndarray) -> None:
+        if self._data is None:
+            self._value.update_inplace(data)
+        elif data is not self._data:
+            self._data[...] = data
+
+    def copy(self, source: "Buffer") -> None:
+        """Takes the content of another buffer on the same device, without leaving it."""
+        if self._data is None:
+            self._value.update_inplace(source._value)
+        else:
+            self.write(source.read())
+
+
+class Call:
+    """A session with its inputs and outputs bound to memory, so that running it copies nothing."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._binding = session.native.io_binding()
+        # A replay touches only the GPU memory that it was recorded with. So each batch is copied into the
+        # same place, and each output for the host is fetched from a place of its own.
+        self._staged: dict[str, Any] = {}
+        self._fetched: list[tuple[Buffer, np.ndarray]] = []
+        if session.replays:
+            assert not session.bound, "a replay would ignore these bindings"
+        session.bound = True
+
+    def bind(self, name: str, buffer: Buffer, offset: int = 0, shape: tuple[int, ...] | None = None) -> None:
+        """Binds an input or output to the part of a buffer that starts `offset` values in."""
+        session = self._session
+        bind = self._binding.bind_input if name in session.inputs else self._binding.bind_output
+        if shape is None:
+            shape = cast(tuple[int, ...], (session.inputs.get(name) or session.outputs[name])[1])
+        if session.replays and buffer.device.kind == "cpu":
+            assert name in session.outputs
+            host = buffer.read()[offset : offset + math.prod(shape)]
+            buffer, offset = Buffer(host, session.device), 0
+            self._fetched.append((buffer, host))
+        bind(name, buffer.device.kind, buffer.device.index, np.float32, shape, buffer.address + 4 * offset)
+
+    def feed(self, arrays: Mapping[str, np.ndarray]) -> None:
+        """Gives inputs that are not bound to a buffer. They stay until they are given again."""
+        if self._session.replays:
+            self._stage(arrays)
+        else:
+            for name, array in arrays.items():
+                self._binding.bind_cpu_input(name, array)
+
+    def run(self, arrays: Mapping[str, np.ndarray]) -> None:
+        with _reworded("the model cannot run on this batch"):
+            self.feed(arrays)
+            self._session.native.run_with_iobinding(self._binding)
+            for buffer, host in self._fetched:
+                host[...] = buffer.read()
+
+    def _stage(self, arrays: Mapping[str, np.ndarray]) -> None:
+        for name, array in arrays.items():
+            if name in self._staged:
+                self._staged[name].update_inplace(array)
+            else:
+                gpu = self._session.device.index
+                self._staged[name] = onnxruntime.OrtValue.ortvalue_from_numpy(array, "cuda", gpu)
+                self._binding.bind_ortvalue_input(name, self._staged[name])
+        self._binding.synchronize_inputs()

@@ -1,0 +1,58 @@
+"""Which of a net's symbolic sizes a session is specialised on."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from netc.compiler.pipeline import blocked_sizes
+from netc.spec.ir import dims
+from netc.spec.ir.net import CheckedNet
+
+# Each specialisation costs a compilation and a copy of the weights.
+_MOST = 6
+
+Sizes = tuple[tuple[str, int], ...]
+
+
+class Specialiser:
+    def __init__(self, net: CheckedNet) -> None:
+        self._net = net
+        self._places = {
+            found[0]: (name, axis, found[1])
+            for name, value in reversed((net.inputs | net.targets).items())
+            for axis, size in enumerate(value.shape)
+            if (found := dims.multiple_of_symbol(size))
+        }
+        # Padded sequences have another length in nearly every batch.
+        padded = any(limit.role == "length" or limit.ignore is not None for limit in net.ranges)
+        self._images = {
+            name for name in blocked_sizes(net) if (net.inputs | net.targets)[self._places[name][0]].rank == 4
+        }
+        self.varying = padded and bool({*net.symbols} - self._images - {net.batch})
+        self._checked: set[Sizes] = set()
+        self._chosen: set[Sizes] = set()
+
+    def sizes(self, arrays: Mapping[str, np.ndarray]) -> dict[str, int]:
+        """The value of each symbolic size that these arrays reveal."""
+        places = self._places.items()
+        return {
+            size: arrays[name].shape[axis] // factor
+            for size, (name, axis, factor) in places
+            if name in arrays
+        }
+
+    def fixed(self, sizes: Mapping[str, int]) -> Sizes:
+        """The sizes to specialise on, the batch aside. Raises SpecError where the net does not fit them."""
+        key = tuple(item for item in sizes.items() if item[0] != self._net.batch)
+        if key not in self._checked:
+            self._net.with_sizes(dict(key))
+            self._checked.add(key)
+        chosen = tuple(item for item in key if not self.varying or item[0] in self._images)
+        if len(self._chosen) < _MOST:
+            self._chosen.add(chosen)
+        return chosen if chosen in self._chosen else ()
+
+
+def nearby(batch: int) -> int:
+    """The size to tune a symbolic batch for. Sizes near each other get the same one, and share a session."""
+    return 1 << batch.bit_length() // 2 * 2

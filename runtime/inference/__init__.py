@@ -1,0 +1,1 @@
+"""Running and scoring models. A model and its inputs go in; predictions and metrics come out."""

@@ -1,1 +1,0 @@
-"""The operations that graphs are made of. Each keeps its type, gradient and ONNX spelling together."""
