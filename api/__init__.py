@@ -22,8 +22,8 @@ __all__ = ["Model", "Net", "NetcError", "SpecError", "Trainer", "load", "parse"]
 _HOMES = {
     "Model": "model",
     "Net": "net",
-    "NetcError": "spec.errors",
-    "SpecError": "spec.diagnostics",
+    "NetcError": "spec.support.errors",
+    "SpecError": "spec.diagnostics.diagnostic",
     "Trainer": "trainer",
     "load": "net",
     "parse": "net",

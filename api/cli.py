@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from netc.spec.support.errors import NetcError
+from netc.spec.support.options import worded_as_flags
 from netc.spec.support.pauses import without_collection
 
 COMMANDS = {
@@ -54,7 +55,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding.lower() != "utf-8":
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        return _run(argv)
+        with worded_as_flags():
+            return _run(argv)
     except KeyboardInterrupt:
         return 130
 

@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any, get_args
 
 import numpy as np
 
-from netc.compiler.pipeline import Target
+from netc.compiler.pipeline import Target, forward_graph, tuning_sizes
 from netc.runtime.backend.engine import Engine
 from netc.runtime.inference.model import OpenModel, open_net
 from netc.runtime.weights.loading import Weights
@@ -83,7 +84,9 @@ class Model:
         """Writes the ONNX file that `netc compile` would."""
         from netc.runtime.inference.export import export
 
-        graph = self._engine.builder(self._target).inference_graph(self._net, self._batch)
+        graph = replace(self._engine, target=self._target).file_graph(
+            forward_graph(self._net), tuning_sizes(self._net, self._batch)
+        )
         export(self._net, graph, self._weights, path, self._weights.metadata)
 
     def __repr__(self) -> str:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -69,13 +70,12 @@ def profile_net(net: CheckedNet, sizes: Mapping[str, int], training: bool, engin
     weights, arrays = dict(load_weights(net, None)), _random_arrays(net, sizes)
 
     def subject(builder: Builder) -> Callable[[], object]:
+        given: Any = SimpleNamespace(threads=engine.threads, builder=lambda: builder)
         if not training:
-            executor = Executor(net, weights, threads=engine.threads, builder=builder)
+            executor = Executor(net, weights, given)
             return partial(executor.run, {name: arrays[name] for name in net.inputs})
         # With a rate of 0, every step does the same work.
-        return partial(
-            Stepper(net, weights, Optimizer(), threads=engine.threads, builder=builder).step, arrays, 0
-        )
+        return partial(Stepper(net, weights, Optimizer(), given).step, arrays, 0)
 
     return profile(subject, engine.builder())
 

@@ -157,12 +157,14 @@ def _check_options(args: argparse.Namespace) -> None:
 
 def _graph(net: CheckedNet, args: argparse.Namespace) -> Graph:
     from netc.compiler import pipeline
-    from netc.runtime.backend.builder import Builder
+    from netc.compiler.training import graphs
+    from netc.runtime.backend.engine import Engine
 
-    builder = Builder("cpu", args.target, args.tune, args.precision)
-    lowering = args.target, args.batch, builder.timer
     if args.grad:
-        return pipeline.gradient_graph(net, frozen_from(net, args), args.wrt, *lowering)
-    if args.step:
-        return pipeline.step_graph(net, optimizer_from(args), frozen_from(net, args), *lowering)
-    return builder.inference_graph(net, args.batch)
+        graph = graphs.gradient(net, frozen_from(net, args), args.wrt)
+    elif args.step:
+        graph = graphs.step(net, optimizer_from(args), frozen_from(net, args))
+    else:
+        graph = pipeline.forward_graph(net)
+    engine = Engine(precision=args.precision, tune=args.tune, target=args.target)
+    return engine.file_graph(graph, pipeline.tuning_sizes(net, args.batch))

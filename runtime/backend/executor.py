@@ -11,7 +11,7 @@ from netc.compiler import pipeline
 from netc.compiler.parallel import data_parallel
 from netc.compiler.passes.rewrite import fix_sizes
 from netc.compiler.targets.cpu.batches import inference_chunks
-from netc.runtime.backend.builder import Builder
+from netc.runtime.backend.engine import Engine
 from netc.runtime.backend.session import Session
 from netc.runtime.backend.sizes import Sizes, Specialiser, nearby
 from netc.runtime.backend.workers import Workers, core_count, even_parts
@@ -32,14 +32,13 @@ class Executor:
         self,
         net: CheckedNet,
         weights: Arrays,
-        threads: int | None = None,
+        engine: Engine,
         with_loss: bool = False,
-        builder: Builder | None = None,
     ) -> None:
         self._net = net
         self._weights = weights
-        self._builder = builder = builder or Builder()
-        self._workers = Workers(threads or core_count())
+        self._builder = builder = engine.builder()
+        self._workers = Workers(engine.threads or core_count())
         self._graph = pipeline.forward_graph(net, with_loss)
         self._specialiser = Specialiser(net)
         self._splits = (builder.target, builder.device.kind) == (

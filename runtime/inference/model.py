@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -91,9 +91,7 @@ def open_net(
 
     needed = net.weights if with_loss else net.inference_weights
     need_memory(weight_bytes(net, needed), f"the weights of {net.name}")
-    executor = Executor(
-        net, weights, threads=engine.threads, with_loss=with_loss, builder=engine.builder(target)
-    )
+    executor = Executor(net, weights, replace(engine, target=target), with_loss)
     outputs = {name: value.shape for name, value in net.outputs.items()}
     return OpenModel(
         net.name, Signature.of(net, with_loss), outputs, weights.metadata, executor.run, net, with_loss

@@ -19,12 +19,15 @@ from netc.runtime.schema.labels import read_labels
 from netc.runtime.schema.objective import Objective, objective_of
 from netc.runtime.schema.padded import padded_arrays
 from netc.runtime.schema.preprocessing import Preprocessing, preprocessing_for
+from netc.runtime.schema.scaling import Scaling
 from netc.spec.diagnostics.diagnostic import Problem
 from netc.spec.ir.dims import Dim, Shape, show, symbol
 from netc.spec.ir.net import CheckedNet, Range
 from netc.spec.support.errors import NetcError
 
 FORMAT = 1
+# In `Metadata.scaling`: every image input that has no entry of its own.
+ANY = "*"
 
 # What the first output holds: logits for a softmax, logits for a sigmoid each, probabilities, or no classes.
 Scores: TypeAlias = Literal["logits", "binary_logits", "probabilities", "values"]
@@ -42,6 +45,8 @@ class Metadata:
     # The class names, in the order of the first output.
     labels: tuple[str, ...] | None = None
     preprocessing: Preprocessing | None = None
+    # How numbers and photos become each float input and target, by its name. ANY stands for the others.
+    scaling: Mapping[str, Scaling] = field(default_factory=dict)
     # Some weights were drawn at random and never trained.
     untrained: bool = False
     # The next five describe a graph, and come from `for_net`.
@@ -70,6 +75,10 @@ class Metadata:
             objective=objective_of(net),
             padded=padded_arrays(net),
         )
+
+    def of_weights(self) -> Metadata:
+        """Without what describes a graph, since weights may be loaded into another."""
+        return Metadata(self.labels, self.preprocessing, self.scaling, self.untrained, colors=self.colors)
 
     def with_labels(self, labels: Sequence[str] | str | os.PathLike[str], output: Shape) -> Metadata:
         """With class names, or a file of them, that the user gave for an output of this shape."""

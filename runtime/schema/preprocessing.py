@@ -21,6 +21,8 @@ class Preprocessing:
     channels: int = 3
     crop_fraction: float = 1.0
     interpolation: str = "bilinear"
+    # "squash" resizes each side on its own, without keeping the proportions.
+    crop_mode: str = "center"
 
     def __post_init__(self) -> None:
         height, width = self.size
@@ -29,6 +31,7 @@ class Preprocessing:
             all(isinstance(count, int) and count > 0 for count in (height, width, self.channels))
             and 0.01 <= self.crop_fraction <= 1
             and self.interpolation in INTERPOLATIONS
+            and self.crop_mode in ("center", "squash")
         ):
             raise ValueError(f"not a possible preprocessing: {self}")
 
@@ -40,6 +43,8 @@ class Preprocessing:
     def resized(self, height: int, width: int) -> tuple[int, int]:
         """The size that a picture gets before it is cropped, rounded as torchvision and timm do."""
         least_height, least_width = self.uncropped().size
+        if self.crop_mode == "squash":
+            return least_height, least_width
         if least_height * width >= least_width * height:
             return least_height, width * least_height // height
         return height * least_width // width, least_width

@@ -28,7 +28,9 @@ class Signature:
         fixed: Mapping[str, int] = {},
     ) -> None:
         self.types = dict(types)
-        self.ranges = [allowed for allowed in ranges if allowed.name in types]
+        self.ranges = [
+            allowed for allowed in ranges if allowed.name in types and allowed.role != "probability"
+        ]
         self.targets = targets
         # Sizes that the ranges may still name, though the types no longer do.
         self._fixed = dict(fixed)

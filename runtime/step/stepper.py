@@ -16,8 +16,8 @@ from netc.compiler.passes.rewrite import fix_sizes
 from netc.compiler.targets.cpu.weight_layouts import in_private_layouts, private_layouts
 from netc.compiler.training import graphs
 from netc.compiler.training.optimizers import Optimizer, state_name
-from netc.runtime.backend.builder import Builder
 from netc.runtime.backend.devices import CPU
+from netc.runtime.backend.engine import Engine
 from netc.runtime.backend.session import Buffer
 from netc.runtime.backend.workers import Workers, core_count
 from netc.runtime.step.flat import LINE, FlatLayout
@@ -67,17 +67,16 @@ class Stepper:
         net: CheckedNet,
         weights: Arrays,
         optimizer: Optimizer,
+        engine: Engine,
         frozen: Collection[str] = (),
         seed: int = 0,
-        threads: int | None = None,
         group: Group | None = None,
-        builder: Builder | None = None,
     ) -> None:
         self.steps = 0
         self._net, self._seed, self._group = net, seed, group
-        self._builder = builder = builder or Builder()
+        self._builder = builder = engine.builder()
         device = builder.device
-        self._workers = Workers(threads or core_count())
+        self._workers = Workers(engine.threads or core_count())
 
         graph = graphs.forward(net, frozen)
         self._counts: dict[str, Value] = {}

@@ -24,7 +24,7 @@ def measure_colors(
     for path, node in color_nodes(net).items():
         inputs = {name: x for name, x in (net.inputs | net.targets).items() if name in data.columns}
         before = replace(net, inputs=inputs, targets={}, outputs={"pca/pixels": node.inputs[0]}, loss=None)
-        executor = Executor(before, weights, threads=engine.threads, builder=engine.builder("portable"))
+        executor = Executor(before, weights, replace(engine, target="portable", tune=False))
         batches = (executor.run(batch)["pca/pixels"] for batch in sample.batches(sample.split(16)))
         colors[path] = _components(batches).tolist()
     return colors

@@ -45,7 +45,7 @@ class Front:
         self.width = dims.fixed(net.outputs[FEATURES].shape[1], "a width")
         values = sum(dims.fixed(dims.product(x.shape[1:]), "a size") for x in net.inputs.values())
         self._chunk = min(max(1, _CHUNK_VALUES[engine.device.kind] // values), _LARGEST_CHUNK)
-        self._executor = Executor(net, weights, threads=1, builder=engine.builder())
+        self._executor = Executor(net, weights, replace(engine, threads=1))
 
     def chunks(self, rows: Indices) -> list[Indices]:
         return [rows[start : start + self._chunk] for start in range(0, len(rows), self._chunk)]

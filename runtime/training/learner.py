@@ -73,7 +73,7 @@ class Learner:
         need_memory(size, f"training {net.name}")
         self.net, self.initial, self.optimizer, self.frozen = net, weights, optimizer, frozen
         self.seed, self.engine, self.ranks = seed, engine, ranks
-        self._builder = engine.builder()
+        engine.builder()
         self.signature = Signature.of(net, with_targets=True)
         # The class names and preprocessing, which the data may change.
         self.metadata = replace(weights.metadata, untrained=False)
@@ -109,11 +109,10 @@ class Learner:
                 net,
                 self.initial,
                 self.optimizer,
+                self.engine,
                 self.frozen,
                 self.seed,
-                threads=self.engine.threads,
                 group=self.ranks if self.ranks.size > 1 else None,
-                builder=self._builder,
             )
             if self._stepping:
                 stepper.restore(self._stepping[1].state(), self.steps)
@@ -208,7 +207,7 @@ class Learner:
         self, data: Dataset, weights: State, between: Callable[[], None] = lambda: None, ranks: Ranks = ALONE
     ) -> Scores:
         net = self._net_for(data)
-        executor = Executor(net, weights, threads=self.engine.threads, with_loss=True, builder=self._builder)
+        executor = Executor(net, weights, self.engine, with_loss=True)
         outputs = {name: value.shape for name, value in net.outputs.items()}
         model = OpenModel(net.name, data.signature, outputs, self.metadata, executor.run)
         return evaluate([Member(model, data, self.metadata.objective)], between=between, ranks=ranks)

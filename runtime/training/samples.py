@@ -51,7 +51,7 @@ def augmented_samples(
     graph = fix_sizes(rewrite(graph, None, {net.first_example: scalar(0, "int64")}), sizes)
     results = []
     for training, count in ((False, 1), (True, columns)):
-        session = Engine().builder("portable").session(resolve(graph, training), sizes, weights, 1)
+        session = Engine().session(resolve(graph, training), weights)
         seeds = [np.array((seed * columns + column) % 2**62) for column in range(count)]
         results.append([session.run(arrays | {"seed": each})["preview/image"] for each in seeds])
     plain, varied = results[0][0], np.stack(results[1], 1)

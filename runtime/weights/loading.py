@@ -150,12 +150,7 @@ def save_weights(
         shapes, metadata = weights.shapes, metadata or weights.metadata
     else:
         shapes = {name: array.shape for name, array in weights.items()}
-    # What describes a graph stays out: the weights may be loaded into another.
-    metadata = metadata or Metadata()
-    about_weights = Metadata(
-        metadata.labels, metadata.preprocessing, metadata.untrained, colors=metadata.colors
-    )
-    write_weight_file(path, shapes, weights, about_weights.encode())
+    write_weight_file(path, shapes, weights, (metadata or Metadata()).of_weights().encode())
 
 
 def weight_bytes(net: CheckedNet, names: Iterable[str]) -> int:

@@ -14,6 +14,7 @@ from netc.spec.checker.build import Build
 from netc.spec.checker.evaluator import Evaluator
 from netc.spec.checker.functions import checked_length
 from netc.spec.checker.names import is_builtin
+from netc.spec.checker.tasks import task_of
 from netc.spec.checker.values import FAILED, BlockCall, Env, Scope, Uncalled
 from netc.spec.diagnostics import limits
 from netc.spec.diagnostics.diagnostic import Diagnostic, Problem, past_limit
@@ -175,6 +176,7 @@ def _finish(
         seed=build.seed,
         first_example=build.first_example,
         ranges=list(dict.fromkeys(build.ranges)),
+        task=task_of(build),
         root=root,
         warnings=[],
         settings=settings,

@@ -12,6 +12,7 @@ from netc.spec.diagnostics.source import Span
 from netc.spec.ir import dims
 from netc.spec.ir.graph import Value, trace
 from netc.spec.ir.primitives.leaves import Weight
+from netc.spec.ir.task import Task
 
 # A "group" is a labelled chain, loop or fan-out.
 StepKind = Literal["net", "block", "group", "layer", "operator", "input"]
@@ -46,10 +47,10 @@ class Step:
 
 
 class Range(NamedTuple):
-    """The values that an int64 input or target may hold: `low` to `high`, both included, or `ignore`."""
+    """The values that an input or target may hold: `low` to `high`, both included, or `ignore`."""
 
     name: str
-    # What the values are used as, for messages: "token", "label", "length".
+    # What the values are used as, for messages: "token", "label", "length", "probability".
     role: str
     low: int
     high: dims.Dim
@@ -76,6 +77,7 @@ class CheckedNet:
     seed: Value
     first_example: Value
     ranges: list[Range]
+    task: Task
     root: Step
     warnings: list[Diagnostic]
     # The settings and sizes that the user gave, and a way to build the same net with others.

@@ -10,6 +10,7 @@ from netc.spec.diagnostics.diagnostic import WarningCode
 from netc.spec.ir.dims import Dim, Shape
 from netc.spec.ir.graph import Value
 from netc.spec.ir.primitives.leaves import Init
+from netc.spec.ir.task import Kind
 
 LAYERS: dict[str, type["Layer"]] = {}
 
@@ -106,6 +107,12 @@ class Layer(BaseModel):
     def carried(self, inputs: Sequence[Value]) -> Sequence[Value]:
         """The inputs whose padded steps are still there in a result with the same batch and steps."""
         return inputs
+
+
+class Loss(Layer):
+    """A layer that compares `[prediction, target]`. It declares the net's task by what it `predicts`."""
+
+    predicts: ClassVar[Kind] = "values"
 
 
 def literal(value: object, depth: int = 2) -> str:

@@ -13,7 +13,7 @@ from netc.spec.ir.primitives.leaves import scalar
 from netc.spec.ir.primitives.movement import Reshape, Slice, Transpose, replace_axis, reshape
 from netc.spec.ir.primitives.reductions import Average, Softmax, mean, total
 from netc.spec.layers import checks
-from netc.spec.layers.base import Layer, Site
+from netc.spec.layers.base import Loss, Site
 from netc.spec.layers.settings import Fraction
 
 _MOST_MOVES = 8
@@ -31,7 +31,7 @@ def _source(x: Value) -> Value:
     return x
 
 
-class CrossEntropy(Layer):
+class CrossEntropy(Loss):
     """The mean negative log-likelihood of int64 labels under the softmax of logits.
 
     It takes `[N, K]` with `[N]`, `[N, T, K]` with `[N, T]`, or `[N, K, H, W]` with `[N, H, W]`.
@@ -39,6 +39,7 @@ class CrossEntropy(Layer):
     """
 
     name = "cross_entropy"
+    predicts = "classes"
     smoothing: Fraction = 0
     ignore: Annotated[int | None, Field(description="an integer or none")] = None
 
@@ -86,7 +87,7 @@ def _label_advice(logits: Value, labels: Value) -> str | None:
     return "pool the image first, with `global_avgpool`" if (logits.rank, labels.rank) == (4, 1) else None
 
 
-class _Pointwise(Layer):
+class _Pointwise(Loss):
     def apply(self, site: Site, prediction: Value, target: Value) -> Value:
         checks.floats(self.name, prediction)
         if prediction.shape != target.shape:
@@ -105,6 +106,7 @@ class BinaryCrossEntropy(_Pointwise):
     """The mean cross-entropy of targets in 0..1 under the sigmoid of logits of the same shape."""
 
     name = "binary_cross_entropy"
+    predicts = "labels"
 
     def losses(self, site: Site, prediction: Value, target: Value) -> Value:
         if isinstance(op := _source(prediction).op, Unary) and op.name == "Sigmoid":
@@ -115,8 +117,7 @@ class BinaryCrossEntropy(_Pointwise):
                 "give the loss the tensor from before `sigmoid`",
                 [_source(prediction)],
             )
-        if target.dtype == "int64":
-            site.require_range(target, "label", 0, 1)
+        site.require_range(target, "label" if target.dtype == "int64" else "probability", 0, 1)
         return unary("Softplus", prediction) - prediction * cast(target)
 
 

@@ -22,6 +22,7 @@ from netc.compiler.targets.cpu.conv.methods import candidates
 from netc.compiler.training import graphs as training
 from netc.compiler.training.optimizers import Optimizer
 from netc.runtime.backend import executor
+from netc.runtime.backend.engine import Engine
 from netc.runtime.step import shards, stepper
 from netc.spec.ir import dims
 from netc.spec.ir.primitives.leaves import Input
@@ -126,13 +127,15 @@ def always_splitting():
 def executed(net, arrays):
     """The outputs, from the engine of `netc run`."""
     with always_splitting():
-        return executor.Executor(net, arrays, threads=2).run({name: arrays[name] for name in net.inputs})
+        return executor.Executor(net, arrays, Engine(threads=2)).run(
+            {name: arrays[name] for name in net.inputs}
+        )
 
 
 def stepped(net, arrays):
     """What the gradient graph gives for the weights with seed 0, from a step of `netc train`'s engine."""
     with always_splitting():
-        engine = stepper.Stepper(net, arrays, Optimizer("momentum"), threads=2)
+        engine = stepper.Stepper(net, arrays, Optimizer("momentum"), Engine(threads=2))
         loss = engine.step({name: arrays[name] for name in net.inputs | net.targets}, lr=0)
     state = engine.state()
     found = {

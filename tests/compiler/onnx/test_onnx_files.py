@@ -9,6 +9,7 @@ import onnx
 import pytest
 from graph_runs import TARGETS, Model, assert_close, model_bytes, normal, random_weights
 
+from netc.compiler.onnx.files import write_model
 from netc.compiler.pipeline import gradient_graph, inference_graph, step_graph
 from netc.compiler.training.optimizers import Optimizer
 from netc.spec.ir.graph import next_serial
@@ -92,7 +93,7 @@ def test_a_large_model_gets_one_data_file_however_often_it_is_written(tmp_path, 
     monkeypatch.setattr("netc.compiler.onnx.files.LARGEST_FILE", 20_000)
 
     def written(weights):
-        files.write_model(graph, weights, path)
+        write_model(graph, weights, path)
         return {file.name: file.read_bytes() for file in path.parent.iterdir()}
 
     other = written(random_weights(net, seed=1))
@@ -111,11 +112,11 @@ def test_a_failed_write_leaves_the_earlier_files(tmp_path, monkeypatch):
     net = load_text(NET)
     graph, weights = inference_graph(net), random_weights(net)
     monkeypatch.setattr("netc.compiler.onnx.files.LARGEST_FILE", 20_000)
-    files.write_model(graph, weights, tmp_path / "model.onnx")
+    write_model(graph, weights, tmp_path / "model.onnx")
     before = {file: file.read_bytes() for file in tmp_path.iterdir()}
     del weights["lstm1.weight_hh_l0"]
     with pytest.raises(KeyError):
-        files.write_model(graph, weights, tmp_path / "model.onnx")
+        write_model(graph, weights, tmp_path / "model.onnx")
     assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
 
 

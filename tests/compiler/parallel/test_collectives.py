@@ -1,6 +1,7 @@
 """Threads that split a batch exchange batch norm's statistics, and so train as one thread does."""
 
 import threading
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -47,7 +48,10 @@ def batch(size, offset=0):
 @always_splitting()
 def trained(net, threads, batches, builder=None):
     stepper = Stepper(
-        net, random_weights(net), Optimizer("momentum", clip=2), threads=threads, builder=builder
+        net,
+        random_weights(net),
+        Optimizer("momentum", clip=2),
+        SimpleNamespace(threads=threads, builder=lambda: builder or Builder()),
     )
     losses = {f"loss {i}": stepper.step(arrays, 0.01) for i, arrays in enumerate(batches)}
     return losses | stepper.weights(), stepper

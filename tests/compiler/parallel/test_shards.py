@@ -7,6 +7,7 @@ from graph_runs import Model, always_splitting, assert_close, model_bytes, norma
 from netc.compiler.parallel import data_parallel
 from netc.compiler.pipeline import gradient_graph
 from netc.compiler.training.optimizers import Optimizer
+from netc.runtime.backend.engine import Engine
 from netc.runtime.step import stepper
 from netc.spec.loader import load_text
 
@@ -73,7 +74,7 @@ def batches():
 
 @always_splitting()
 def trained(net, threads):
-    run = stepper.Stepper(net, random_weights(net), Optimizer("momentum", clip=2), threads=threads)
+    run = stepper.Stepper(net, random_weights(net), Optimizer("momentum", clip=2), Engine(threads=threads))
     return {f"loss {i}": run.step(batch, 0.05) for i, batch in enumerate(batches())} | run.weights()
 
 

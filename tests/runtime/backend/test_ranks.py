@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from mpi_jobs import at_step, finish, needs_mpi, start
 from safetensors.numpy import load_file
-from training.training_samples import CLASSIFIER, TAGGER, metrics, points
+from training_samples import CLASSIFIER, TAGGER, metrics, points
 
 from netc.runtime.training.folder import RunFolder
 from netc.spec.support.errors import NetcError

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import onnx
 import pytest
+from case_nets import build
 from graph_runs import float_inputs, with_cotangents
 from layer_cases import CASES
-from test_layers_against_torch import build
 
 from netc.compiler import pipeline
 from netc.compiler.onnx.emit import ELEMENT_TYPES, emit

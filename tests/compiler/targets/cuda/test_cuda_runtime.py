@@ -14,6 +14,7 @@ from netc.compiler.training.flat_update import update_graph
 from netc.compiler.training.optimizers import Optimizer
 from netc.runtime.backend import cuda
 from netc.runtime.backend.devices import CPU, device_of
+from netc.runtime.backend.engine import Engine
 from netc.runtime.backend.session import graph_session
 from netc.runtime.step import updater
 from netc.runtime.step.stepper import Stepper
@@ -165,7 +166,7 @@ def test_the_gpus_update_is_right_in_place(kind, monkeypatch):
     net = load_text(RECURRENT)
 
     def state():
-        stepper = Stepper(net, load_weights(net, None), Optimizer(kind, 0.1, 0.1, 0.5), threads=1)
+        stepper = Stepper(net, load_weights(net, None), Optimizer(kind, 0.1, 0.1, 0.5), Engine(threads=1))
         for _ in range(3):
             stepper.step(recurrent_arrays(), 0.1)
         return stepper.state()

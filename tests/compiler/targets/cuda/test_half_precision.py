@@ -3,9 +3,9 @@
 import numpy as np
 import onnx
 import pytest
+from case_nets import build, draw_inputs
 from graph_runs import Model, assert_close, model_bytes, random_weights
 from layer_cases import CASES
-from test_layers_against_torch import build, draw_inputs
 
 import netc
 from netc.compiler import pipeline

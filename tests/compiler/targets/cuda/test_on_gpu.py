@@ -3,15 +3,15 @@
 import numpy as np
 import pytest
 import torch_layers
+from case_nets import build, draw_inputs
 from graph_runs import assert_close, float_inputs, normal, random_weights, real_shape, with_cotangents
 from layer_cases import CASES
-from test_layers_against_torch import build, draw_inputs
 
 from netc.compiler import pipeline
 from netc.compiler.training.optimizers import Optimizer
-from netc.runtime.backend.builder import Builder
 from netc.runtime.backend.cuda import nodes_on_cpu
 from netc.runtime.backend.devices import device_of
+from netc.runtime.backend.engine import Engine
 from netc.runtime.backend.executor import Executor
 from netc.runtime.backend.session import graph_session
 from netc.runtime.step.stepper import Stepper
@@ -58,7 +58,7 @@ def draw_batch(net, examples, rng):
 def test_steps_follow_the_cpus(name):
     net, rng = load(f"zoo:{name}"), np.random.default_rng(0)
     weights, optimizer = load_weights(net, None), Optimizer("momentum", clip=1, ema=0.5)
-    cpu, gpu = (Stepper(net, weights, optimizer, builder=Builder(provider)) for provider in ("cpu", "cuda"))
+    cpu, gpu = (Stepper(net, weights, optimizer, Engine(provider)) for provider in ("cpu", "cuda"))
     # A recording must take each new batch, and be right again after another batch size has run.
     for examples in (8, 8, 8, 3, 8):
         arrays = draw_batch(net, examples, rng)
@@ -71,5 +71,5 @@ def test_steps_follow_the_cpus(name):
 def test_lower_precisions(name, precision):
     net = load(f"zoo:{name}")
     weights, arrays = load_weights(net, None), draw_batch(net, 4, np.random.default_rng(0))
-    found = Executor(net, weights, builder=Builder("cuda", precision=precision)).run(arrays)
-    assert_close(found, Executor(net, weights).run(arrays), 1e-2)
+    found = Executor(net, weights, Engine("cuda", precision=precision)).run(arrays)
+    assert_close(found, Executor(net, weights, Engine()).run(arrays), 1e-2)
