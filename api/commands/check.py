@@ -19,7 +19,7 @@ from netc.cli import UsageError
 from netc.commands.check_files import Outcome, check_specs
 from netc.commands.spec_files import find_specs
 from netc.commands.spec_options import add_settings
-from netc.commands.weight_options import add_checkpoint
+from netc.commands.weight_options import add_checkpoint, check_checkpoint_options
 from netc.spec.diagnostics.diagnostic import Diagnostic
 from netc.spec.diagnostics.render import printable, render_concise, render_full
 from netc.spec.support.errors import NetcError
@@ -51,8 +51,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     args.paths = args.paths or ["."]
-    if args.weights is None and (args.fresh or args.rename):
-        raise UsageError("--fresh and --rename need --weights")
+    check_checkpoint_options(args)
     if args.watch:
         _watch(args)
     return _report(check_specs(find_specs(args.paths), args), args)

@@ -25,6 +25,7 @@ def add_checkpoint(parser: argparse.ArgumentParser, several: bool = False) -> No
     help = "a .safetensors file or hf:OWNER/REPO" + "; repeat it for an ensemble" * several
     parser.add_argument("--weights", metavar="W", action="append" if several else "store", help=help)
     _add_patterns(parser, "--fresh", "draw these weights anew instead of loading them")
+    _add_patterns(parser, "--drop", "leave these tensors of the checkpoint out")
     parser.add_argument(
         "--rename",
         metavar="OLD=NEW",
@@ -33,6 +34,11 @@ def add_checkpoint(parser: argparse.ArgumentParser, several: bool = False) -> No
         default=[],
         help="change a prefix of the checkpoint's names; can be repeated",
     )
+
+
+def check_checkpoint_options(args: argparse.Namespace) -> None:
+    if args.weights is None and (args.fresh or args.rename or args.drop):
+        raise UsageError("--drop, --fresh and --rename need --weights")
 
 
 def add_seed(parser: argparse.ArgumentParser) -> None:
@@ -45,10 +51,9 @@ def weights_from(
     """The chosen weights. Unless `quiet`, standard error says if the model is untrained."""
     from netc.runtime.weights.loading import load_weights
 
-    if args.weights is None and (args.fresh or args.rename):
-        raise UsageError("--fresh and --rename need --weights")
+    check_checkpoint_options(args)
     weights = load_weights(
-        net, args.weights, seed=args.seed, fresh=args.fresh, rename=args.rename, needed=needed
+        net, args.weights, seed=args.seed, fresh=args.fresh, rename=args.rename, drop=args.drop, needed=needed
     )
     if weights.untrained and not quiet:
         if args.weights is None:

@@ -18,6 +18,7 @@ from netc.runtime.weights.initial import BLOCK, draw
 from netc.runtime.weights.names import Comparison, Renames, compare, frozen_weights, matching
 from netc.spec.ir.net import CheckedNet
 from netc.spec.support.errors import NetcError
+from netc.spec.support.options import option
 
 __all__ = [
     "Source",
@@ -104,6 +105,7 @@ def load_weights(
     seed: int = 0,
     fresh: Iterable[str] = (),
     rename: Renames = (),
+    drop: Iterable[str] = (),
     needed: Collection[str] | None = None,
 ) -> Weights:
     """The checkpoint must hold the `needed` weights (by default all); any other that it lacks is drawn."""
@@ -111,12 +113,13 @@ def load_weights(
         largest = max(names, key=lambda name: weight_bytes(net, [name]))
         need_memory(weight_bytes(net, [largest]), f"the weight {largest}")
     if source is None:
-        if rename or fresh:
-            raise NetcError(f"`--{'rename' if rename else 'fresh'}` needs a checkpoint", "add --weights")
+        for name, given in ("fresh", fresh), ("rename", rename), ("drop", drop):
+            if given:
+                raise NetcError(f"`{option(name)}` needs a checkpoint", f"add {option('weights')}")
         checkpoint, loaded = _from_arrays({}), {}
     else:
         checkpoint = _open(source)
-        comparison = compare(net, checkpoint.entries, fresh, rename, needed)
+        comparison = compare(net, checkpoint.entries, fresh, rename, needed, drop)
         if not comparison.fits:
             what = "the arrays do" if isinstance(source, Mapping) else f"{source} does"
             raise NetcError("\n  ".join([f"{what} not fit {net.name}", *comparison.lines()]), comparison.help)
@@ -134,12 +137,13 @@ def compare_header(
     *,
     fresh: Iterable[str] = (),
     rename: Renames = (),
+    drop: Iterable[str] = (),
     needed: Collection[str] | None = None,
 ) -> Comparison:
     """How a checkpoint fits, from its header alone: no tensor is read or downloaded."""
     found = hub.cached_or_header(source) if isinstance(source, str) and source.startswith("hf:") else None
     entries = found if isinstance(found, dict) else _open(found or source).entries
-    return compare(net, entries, fresh, rename, needed)
+    return compare(net, entries, fresh, rename, needed, drop)
 
 
 def save_weights(

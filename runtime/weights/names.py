@@ -105,8 +105,10 @@ def compare(
     fresh: Iterable[str],
     rename: Renames,
     needed: Collection[str] | None,
+    drop: Iterable[str] = (),
 ) -> Comparison:
-    origins = renamed(entries, rename)
+    globs = [re.compile(f"{translate(p)}|{translate(p.rstrip('.') + '.*')}") for p in drop]
+    origins = renamed([name for name in entries if not any(glob.match(name) for glob in globs)], rename)
     exempt = matching(net, fresh, "--fresh", origins)
     required = set(net.weights if needed is None else needed)
     result = Comparison()
