@@ -77,7 +77,9 @@ class Applier:
         return result
 
     def _series(self, series: Series, x: object, span: Span, scope: Scope, label: str | None) -> object:
-        if label is not None and series.steps:
+        if label == "":
+            scope = scope if scope.numbered else Scope(scope.path, numbered=True)
+        elif label is not None and series.steps:
             inner = Scope(scope.claim("", label), numbered=True)
             step = self.build.begin("group", label, inner.path, span, tensors_of(x))
             return self._inside(step, lambda: self._series(series, x, span, inner, None))
@@ -103,7 +105,7 @@ class Applier:
         return FAILED if isinstance(results, list) and FAILED in results else results
 
     def _named(self, named: Named, x: object, span: Span, scope: Scope, label: str | None) -> object:
-        scope = scope if label is None else Scope(scope.claim("", label))
+        scope = Scope(scope.claim("", label)) if label else scope
         return self.apply(named.inner, x, span, scope, named.label)
 
     def _shared(self, shared: Shared, x: object, span: Span, scope: Scope, label: str | None) -> object:
@@ -134,6 +136,8 @@ class Applier:
 
     def _block(self, call: BlockCall, x: object, span: Span, scope: Scope, label: str | None) -> object:
         title = call.definition.name.text
+        if label == "":
+            return run_definition(self.evaluator, call, x, scope, title)
         inner = Scope(scope.claim(title, label))
         step = self.build.begin("block", title, inner.path, call.span, tensors_of(x), call.settings)
         return self._inside(step, lambda: run_definition(self.evaluator, call, x, inner, inner.path))

@@ -27,6 +27,7 @@ from netc.spec.checker.values import (
     is_data,
     is_layer,
     is_number,
+    label_text,
     unpack,
 )
 from netc.spec.diagnostics import limits
@@ -263,11 +264,13 @@ class Evaluator:
         return Series([]) if branch is None else self.evaluate(branch, env)
 
     def labelled(self, expr: ast.Labelled, env: Env) -> object:
-        value = self.evaluate(expr.value, env)
-        if value is FAILED:
+        fields, value = self.evaluate_all(list(expr.fields), env), self.evaluate(expr.value, env)
+        if fields is FAILED or value is FAILED:
             return FAILED
         check_nameable(value, "a label", expr.label.span)
-        return Named(expr.label.text, value)
+        label = label_text(expr, fields)
+        self.build.spend(len(label) // 32)
+        return Named(label, value)
 
     def chain(self, expr: ast.Chain, env: Env) -> object:
         head = self.evaluate(expr.steps[0], env)

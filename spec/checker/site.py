@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from netc.spec.checker.build import Build
 from netc.spec.checker.ranges import input_ranges
-from netc.spec.checker.values import Scope
+from netc.spec.checker.values import Scope, join_path
 from netc.spec.diagnostics.diagnostic import Problem, WarningCode
 from netc.spec.ir.dims import Dim, Shape
 from netc.spec.ir.graph import Value
@@ -85,16 +85,16 @@ class LayerSite:
         return self._build.batch
 
     def weight(self, name: str, shape: Shape, init: Init) -> Value:
-        return self._build.weight(self._step, f"{self._step.path}.{name}", shape, init)
+        return self._build.weight(self._step, join_path(self._step.path, name), shape, init)
 
     def statistic(self, name: str, shape: Shape, init: Init) -> Value:
-        build, name = self._build, f"{self._step.path}.{name}"
+        build, name = self._build, join_path(self._step.path, name)
         build.updates.setdefault(name, build.weight(self._step, name, shape, init, statistic=True))
         return build.loops[-1].statistic(name) if build.loops else build.updates[name]
 
     def update(self, name: str, value: Value) -> None:
         build = self._build
-        (build.loops[-1] if build.loops else build).updates[f"{self._step.path}.{name}"] = value
+        (build.loops[-1] if build.loops else build).updates[join_path(self._step.path, name)] = value
 
     def uniform(self, shape: Shape) -> Value:
         build = self._build

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from enum import Enum
 from typing import TYPE_CHECKING, Final, NamedTuple, TypeGuard
@@ -26,6 +27,8 @@ class Failed(Enum):
 
 
 FAILED: Final = Failed.FAILED
+# Words between dots, or nothing.
+_LABEL = re.compile(r"(\w+(\.\w+)*)?", re.ASCII)
 
 
 class Function(NamedTuple):
@@ -109,13 +112,19 @@ class Scope:
         self._counts: dict[str, int] = {}
 
     def join(self, name: str) -> str:
-        return f"{self.path}.{name}" if self.path else name
+        return join_path(self.path, name)
 
     def claim(self, title: str, label: str | None) -> str:
         """The path of the next step. Labelled steps count too."""
         key = "" if self.numbered else title
         count = self._counts[key] = self._counts.get(key, 0) + 1
-        return self.join(label or (str(count - 1) if self.numbered else f"{title}{count}"))
+        if label is not None:
+            return self.join(label)
+        return self.join(str(count - 1) if self.numbered else f"{title}{count}")
+
+
+def join_path(outer: str, inner: str) -> str:
+    return f"{outer}.{inner}" if outer and inner else outer or inner
 
 
 class Env:
@@ -197,6 +206,22 @@ def unpack(value: object, names: list[ast.Name]) -> list[object]:
         message = f"cannot unpack {describe(value)} into {len(names)} names"
         raise Problem("input-count", message, help, span=names[0].span.to(names[-1].span))
     return value
+
+
+def label_text(expr: ast.Labelled, values: list[object]) -> str:
+    """The label, with the values of its fields put in."""
+    for field, value in zip(expr.fields, values, strict=True):
+        if type(value) not in (int, str):
+            message = f"a label takes integers and strings, not {describe(value)}"
+            raise Problem("bad-label", message, span=field.span)
+    pieces = expr.label.text.split("{}")
+    text = "".join(f"{piece}{value}" for piece, value in zip(pieces, [*values, ""], strict=True))
+    if len(text) > limits.WEIGHT_NAME:
+        raise past_limit("the length of a weight's name", limits.WEIGHT_NAME, expr.label.span)
+    if not _LABEL.fullmatch(text):
+        help = "a label is letters, digits and `_`, with single dots between its parts"
+        raise Problem("bad-label", f"{describe(text)} cannot name weights", help, span=expr.label.span)
+    return text
 
 
 def check_nameable(value: object, how: str, span: Span) -> None:

@@ -78,9 +78,12 @@ class Choice(NamedTuple):
 
 
 class Labelled(NamedTuple):
+    """`label: value`. The text of a label in quotes has `{}` where each of the `fields` goes."""
+
     span: Span
     label: Name
     value: Expr
+    fields: Sequence[Expr] = ()
 
 
 class Chain(NamedTuple):
@@ -147,8 +150,10 @@ def children(expr: Expr) -> Sequence[Expr]:
             return ()
         case List(_, items) | Operation(_, items) | Chain(_, items):
             return items
-        case Group(_, inner) | Unary(_, _, inner) | Labelled(_, _, inner):
+        case Group(_, inner) | Unary(_, _, inner):
             return (inner,)
+        case Labelled(_, _, inner, fields):
+            return (*fields, inner)
         case Call(_, callee, arguments):
             return (callee, *[argument.value for argument in arguments])
         case Index(_, first, second) | Loop(_, _, first, second):

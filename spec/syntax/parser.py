@@ -30,8 +30,14 @@ _TOKEN = re.compile(r'#[^\n]*|("[^"\n]*"|[A-Za-z0-9_.]+|->|\S)')
 # Comments and spaces count too, at this many characters for a token.
 _LOOSEST_TOKEN = 64
 _MOST_ERRORS = 20
+# An expression in braces, within a label in quotes.
+_FIELD = re.compile(r"\{([^{}]*)\}")
+# Makes a file of one expression.
+_LONE_EXPRESSION = "const _ = "
 
 _reading: ContextVar[Source] = ContextVar("reading")
+# Where in the source the text that Lark is reading starts. It is 0 except in a label's field.
+_offset: ContextVar[int] = ContextVar("offset", default=0)
 
 
 @without_collection()
@@ -54,7 +60,7 @@ def parse(source: Source, most_tokens: int | None = None) -> ast.File:
 def parse_expression(text: str) -> Expr | None:
     """The text of a `--set` option, if it is one expression."""
     try:
-        file = parse(Source("--set", f"const _ = {text}"))
+        file = parse(Source("--set", _LONE_EXPRESSION + text))
     except SpecError:
         return None
     return file.definitions[0].value if len(file.definitions) == 1 and not file.imports else None
@@ -82,7 +88,9 @@ def too_many_tokens() -> Problem:
 
 def _count_tokens(source: Source, most: int) -> int:
     tokens = _TOKEN.findall(source.text)
-    count = max(len(tokens) - tokens.count(""), len(source.text) // _LOOSEST_TOKEN)
+    # The fields of a label are parsed too, so there each character counts.
+    in_labels = sum(len(token) for token in tokens if token.startswith('"') and "{" in token)
+    count = max(len(tokens) - tokens.count("") + in_labels, len(source.text) // _LOOSEST_TOKEN)
     if count > most:
         raise too_many_tokens()
     if max(map(len, tokens), default=0) > limits.TOKEN_LENGTH:
@@ -141,9 +149,25 @@ def _check_nesting(definition: ast.Definition) -> None:
 def _span(first: Any, last: Any = None) -> Span:
     """From the start of one token or node to the end of another."""
     last = first if last is None else last
-    start = first.start_pos if isinstance(first, Token) else first.span.start
-    end = last.end_pos if isinstance(last, Token) else last.span.end
-    return Span(_reading.get(), start or 0, end or 0)
+    start = (first.start_pos or 0) + _offset.get() if isinstance(first, Token) else first.span.start
+    end = (last.end_pos or 0) + _offset.get() if isinstance(last, Token) else last.span.end
+    return Span(_reading.get(), start, end)
+
+
+def _field(text: str, start: int) -> Expr:
+    """Parses what stands between a label's braces, at `start` in the source."""
+    token = _offset.set(start - len(_LONE_EXPRESSION))
+    try:
+        items: Any = lark().parse(_LONE_EXPRESSION + text)
+    except UnexpectedInput:
+        items = ()
+    finally:
+        _offset.reset(token)
+    if len(items) != 1 or "#" in text:
+        span = Span(_reading.get(), start - 1, start + len(text) + 1)
+        raise Problem("syntax", "a label's braces hold one expression", 'write `"layer{i + 1}":`', span=span)
+    value: Expr = items[0].value
+    return value
 
 
 def _name(token: Token) -> ast.Name:
@@ -213,7 +237,13 @@ class _Builder(Transformer[Token, Any]):
         return ast.Chain(_span(steps[0], steps[-1]), list(steps))
 
     def labelled(self, label: Token, value: Expr) -> Expr:
-        return ast.Labelled(_span(label, value), _name(label), value)
+        if label.type != "STRING":
+            return ast.Labelled(_span(label, value), _name(label), value)
+        place = _span(label)
+        fields = [_field(found[1], place.start + found.start(1)) for found in _FIELD.finditer(label)]
+        return ast.Labelled(
+            _span(label, value), ast.Name(place, _FIELD.sub("{}", label[1:-1])), value, fields
+        )
 
     def operation(self, *parts: Any) -> Expr:
         operators = [token.value for token in parts[1::2]]

@@ -28,7 +28,7 @@ def test_the_commands_run(cli):
 
 def test_the_table_of_names_is_true():
     rows = re.findall(r"^\| `([^`]*)` \| ((?:`[\w.]+\.\*`(?:, )?)+) \|", GUIDE, re.MULTILINE)
-    assert len(rows) == 8
+    assert len(rows) == 10
     blocks = "block unit = dense(8) -> relu block alias = unit"
     for chain, names in rows:
         net = build(f"{blocks} net n {{ input x: [N, 8] output y = x -> {chain} }}")

@@ -7,6 +7,8 @@ block alias = unit
 block called(k) = wide(k)
 block wide(k) = dense(k)
 block labelled = inner: unit
+block sequential = "": (dense(8) -> relu -> dense(8))
+block wrapped = relu -> "": dense(8)
 block gain { input x g = param([1, 8], init = "ones") output x * g }
 block cell { input x input a h = [a, x] -> concat -> Wa: dense(8) output h output h }
 """
@@ -38,6 +40,16 @@ def owners(body):
         ("s: ([dense(8), relu -> dense(8)] -> add -> dense(8))", "s.0.0 s.0.1.1 s.2"),
         ("s: (dense(8))", "s"),
         ("s: if true { dense(8) }", "s"),
+        ('for i in range(2) { "layer{i + 1}.fc": dense(8) }', "layer1.fc layer2.fc"),
+        (
+            'for s in ["a", "b"] { "{s}": for i in range(2) { unit } }',
+            "a.0.dense1 a.1.dense1 b.0.dense1 b.1.dense1",
+        ),
+        ('b: for s in range(2) { "{s}": for i in range(s + 1) { dense(8) } }', "b.0.0 b.1.0 b.1.1"),
+        ('"": unit -> dense(8) -> "": alias -> "": gain', "dense1 dense2 dense3 g"),
+        ('s: (relu -> "": unit -> "": (dense(8) -> relu) -> dense(8))', "s.1 s.3 s.5"),
+        ("a: sequential -> b: wrapped", "a.0 a.2 b"),
+        ('"": dense(8)', "weight bias"),
         ("gain -> gain", "gain1.g gain2.g"),
         ("reshape([N, 2, 4]) -> cell: scan(cell, [8]) -> scan(cell, [8])", "cell.Wa scan2.Wa"),
     ],
