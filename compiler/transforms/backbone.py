@@ -1,4 +1,9 @@
-"""Cuts a net in two: a frozen front, whose results for an example never change, and the head that trains."""
+"""Cuts a net in two: a frozen backbone, whose features for an example never change, and the head that trains.
+
+The cut lies after the last values that the inputs reach through frozen weights alone, with no random draw:
+
+    image -> conv (frozen) -> relu -> global_avgpool  |  dropout -> dense -> loss
+"""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -14,21 +19,29 @@ from netc.spec.ir.primitives.elementwise import ByMode
 from netc.spec.ir.primitives.leaves import Input, Weight
 from netc.spec.ir.primitives.movement import concat, reshape, split
 from netc.spec.ir.primitives.scan import Scan
+from netc.spec.ir.task import Task
 
-# The front's one output and the head's input: all the values that cross the cut, in one row per example.
+# The backbone's one output and the head's input: all the values that cross the cut, in one row per example.
 FEATURES = "frozen/features"
 # Storing a value and reading it back takes about as long as so many multiply-adds.
 _MACS_PER_VALUE = 100
 
 
-class Halves(NamedTuple):
-    front: CheckedNet
+class BackboneSplit(NamedTuple):
+    backbone: CheckedNet
     head: CheckedNet
     # The head's part of the multiply-adds.
     head_share: float
 
+    @property
+    def front(self) -> CheckedNet:
+        return self.backbone
 
-def split_backbone(net: CheckedNet, frozen: Collection[str]) -> Halves | None:
+
+Halves = BackboneSplit
+
+
+def split_backbone(net: CheckedNet, frozen: Collection[str]) -> BackboneSplit | None:
     """None if it does not pay. Only the net's batch may be symbolic."""
     if net.batch is None or net.symbols != [net.batch]:
         return None
@@ -39,14 +52,16 @@ def split_backbone(net: CheckedNet, frozen: Collection[str]) -> Halves | None:
         return None
     widths = [dims.product(value.shape[1:]) for value in crossing]
     rows = concat([reshape(x, (batch, width)) for x, width in zip(crossing, widths, strict=True)], 1)
-    front = _trimmed(replace(net, outputs={FEATURES: rows}, loss=None, updates={}, targets={}))
-    work = _macs(front)
-    if not outputs_split(front) or work < _MACS_PER_VALUE * dims.fixed(sum(widths), "a cost"):
+    # Nothing of the head stays in it, so that nets with different heads share their cached features.
+    backbone = replace(net, outputs={FEATURES: rows}, loss=None, updates={}, targets={})
+    backbone = _trimmed(replace(backbone, task=Task("values", FEATURES)))
+    work = _macs(backbone)
+    if not outputs_split(backbone) or work < _MACS_PER_VALUE * dims.fixed(sum(widths), "a cost"):
         return None
     features = Input(FEATURES, "float32", rows.shape)()
     parts = {x: reshape(part, x.shape) for x, part in zip(crossing, split(features, widths, 1), strict=True)}
     head = _trimmed(replace(replace_values(net, parts)[0], inputs={FEATURES: features} | net.inputs))
-    return Halves(front, head, _macs(head) / (work + _macs(head)))
+    return BackboneSplit(backbone, head, _macs(head) / (work + _macs(head)))
 
 
 def _crossing(net: CheckedNet, frozen: Collection[str]) -> list[Value]:
@@ -55,7 +70,7 @@ def _crossing(net: CheckedNet, frozen: Collection[str]) -> list[Value]:
     steady: set[Value] = set()
     from_data = set(inputs)
     for node in nodes:
-        if node.output in inputs or (_repeats(node, frozen) and steady.issuperset(node.inputs)):
+        if node.output in inputs or (_is_deterministic(node, frozen) and steady.issuperset(node.inputs)):
             steady.update(node.outputs)
         if not from_data.isdisjoint(node.inputs):
             from_data.update(node.outputs)
@@ -69,7 +84,7 @@ def _crossing(net: CheckedNet, frozen: Collection[str]) -> list[Value]:
     return [x for node in nodes for x in node.outputs if x in read and x in storable]
 
 
-def _repeats(node: Node, frozen: Collection[str]) -> bool:
+def _is_deterministic(node: Node, frozen: Collection[str]) -> bool:
     """Whether equal inputs give equal results at every step, and at inference. A scan may hide a dropout."""
     if isinstance(node.op, Weight):
         return node.op.name in frozen
@@ -82,7 +97,8 @@ def _trimmed(net: CheckedNet) -> CheckedNet:
     inputs, weights = (
         {name: x for name, x in side.items() if x in read} for side in (net.inputs, net.weights)
     )
-    return replace(net, inputs=inputs, weights=weights)
+    ranges = [limits for limits in net.ranges if limits.name in inputs or limits.name in net.targets]
+    return replace(net, inputs=inputs, weights=weights, ranges=ranges)
 
 
 def _macs(net: CheckedNet) -> int:
