@@ -1,6 +1,7 @@
-"""Refuses work that the machine's free memory or disk cannot hold, before it starts."""
+"""What the machine has: cores, memory and disk. Work that they cannot hold is refused before it starts."""
 
 import os
+import platform
 import re
 import shutil
 from contextlib import suppress
@@ -8,6 +9,14 @@ from pathlib import Path
 
 from netc.spec.support.errors import NetcError
 from netc.spec.support.files import remove_leftovers
+
+# A container's memory limit, and the name of what counts against it: in cgroups 2, and in cgroups 1.
+_CGROUPS = [
+    ("/sys/fs/cgroup/memory.max", "anon"),
+    ("/sys/fs/cgroup/memory/memory.limit_in_bytes", "total_rss"),
+]
+# Less than this is taken without asking, which spares small jobs the time to import psutil.
+_TRIFLING_BYTES = 2**24
 
 
 def show_bytes(count: float) -> str:
@@ -18,35 +27,48 @@ def show_bytes(count: float) -> str:
     return f"{count:,.1f} TB"
 
 
-def free_memory() -> int | None:
-    """The bytes that this process may still take; None on a system that does not say."""
-    bounds = []
-    with suppress(OSError, KeyError):
-        machine = _figures("/proc/meminfo")
-        bounds.append(1024 * (machine["MemAvailable"] + machine["SwapFree"]))
-    # In a container. The file holds "max" where there is no limit.
-    with suppress(OSError, KeyError, ValueError):
-        limit = int(Path("/sys/fs/cgroup/memory.max").read_text())
-        bounds.append(limit - _figures("/sys/fs/cgroup/memory.stat")["anon"])
-    with suppress(AttributeError, ValueError):
-        bounds.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    return min(bounds, default=None)
+def core_count() -> int:
+    """The cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def has_avx512() -> bool:
+    from numpy._core._multiarray_umath import __cpu_features__
+
+    return bool(__cpu_features__.get("AVX512F"))
+
+
+def processor_identity() -> str:
+    """Text that differs between kinds of processor, to file timings under."""
+    with suppress(OSError):
+        lines = re.findall(r"^(?:model name|flags|CPU part).*", Path("/proc/cpuinfo").read_text(), re.M)
+        return " ".join(sorted(set(lines)))
+    return f"{platform.machine()} {platform.processor()}"
+
+
+def free_memory() -> int:
+    """The bytes that this process may still take."""
+    import psutil
+
+    machine = psutil.virtual_memory()
+    bounds: list[int] = [machine.total, machine.available + psutil.swap_memory().free]
+    # psutil sees past a container to its host. A file holds "max" where there is no limit.
+    for limit, used in _CGROUPS:
+        with suppress(OSError, KeyError, ValueError):
+            figures = dict(map(str.split, Path(limit).with_name("memory.stat").read_text().splitlines()))
+            bounds.append(int(Path(limit).read_text()) - int(figures[used]))
+    return min(bounds)
 
 
 def need_memory(count: int, what: str) -> None:
-    free = free_memory()
-    if free is not None and count > free:
+    if count > _TRIFLING_BYTES and count > (free := free_memory()):
         raise NetcError(f"{what} would take {show_bytes(count)} of memory, but {show_bytes(free)} is free")
 
 
 def need_disk(path: str | os.PathLike[str], count: int) -> None:
     """Checks that `count` bytes fit at `path`, whose folder need not exist yet."""
     final = Path(os.path.realpath(path))
-    remove_leftovers(final)
+    remove_leftovers(final.parent, final.name)
     free = shutil.disk_usage(next(place for place in (final, *final.parents) if os.path.exists(place))).free
     if count > free:
         raise NetcError(f"{path} would take {show_bytes(count)} of disk, but {show_bytes(free)} is free")
-
-
-def _figures(path: str) -> dict[str, int]:
-    return {name: int(value) for name, value in re.findall(r"^(\w+):? +(\d+)", Path(path).read_text(), re.M)}

@@ -7,7 +7,6 @@ wrong here only means that the features are computed again.
 import math
 import os
 import shutil
-import time
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -15,14 +14,12 @@ from pathlib import Path
 import numpy as np
 
 from netc.spec.support.errors import NetcError
-from netc.spec.support.files import atomic
+from netc.spec.support.files import atomic, remove_leftovers
 from netc.spec.support.folders import cache_folder
 
 MOST_BYTES = 10 * 10**9
 # What must stay free on the disk.
 SPARE_BYTES = 2 * 10**9
-# A partial file that has not grown for so many seconds was left by a killed run.
-_ABANDONED = 600
 
 
 def _path(key: str) -> Path:
@@ -56,15 +53,13 @@ def _make_room(folder: Path, size: int) -> bool:
     """Removes the files that were used longest ago, until `size` more bytes are within the bound."""
     # Features tell much about the photos, so other users are kept out.
     folder.mkdir(0o700, parents=True, exist_ok=True)
+    remove_leftovers(folder)
     files = []
     for path in folder.iterdir():
         # Another run may be tidying too.
         with suppress(FileNotFoundError):
             status = path.stat()
-            if path.suffix == ".partial" and time.time() - status.st_mtime > _ABANDONED:
-                path.unlink()
-            else:
-                files.append((status.st_mtime, status.st_size, path))
+            files.append((status.st_mtime, status.st_size, path))
     if size > min(MOST_BYTES, shutil.disk_usage(folder).free - SPARE_BYTES):
         return False
     excess = size + sum(held for _, held, _ in files) - MOST_BYTES

@@ -2,9 +2,10 @@
 
 import errno
 import os
+import shutil
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 
@@ -28,7 +29,7 @@ def atomic(path: str | os.PathLike[str], durable: bool = False) -> Iterator[Path
         # Renaming would replace it all the same.
         if not os.access(final, os.W_OK):
             raise NetcError(f"cannot write {path}: it is read-only")
-    remove_leftovers(final)
+    remove_leftovers(final.parent, final.name)
     partial = final.with_name(f".{final.name[:50]}.netc-{os.urandom(4).hex()}.partial")
     try:
         final.parent.mkdir(parents=True, exist_ok=True)
@@ -48,26 +49,13 @@ def atomic(path: str | os.PathLike[str], durable: bool = False) -> Iterator[Path
             partial.unlink()
 
 
-def remove_leftovers(final: Path) -> None:
-    """Removes the partial files of killed processes that were writing `final`, or its data file."""
-    for partial in _found(final.parent, ".*.netc-????????.partial"):
-        with suppress(OSError):
-            # An empty one may be too new to be locked.
-            if final.name[:40] in partial.name and partial.stat().st_size and _abandoned(partial):
-                partial.unlink()
-
-
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
     """A private temporary folder. If the process is killed, the next one removes it."""
-    import shutil
     import tempfile
 
     parent = Path(tempfile.gettempdir())
-    for other in _found(parent, f"{_SCRATCH}????????"):
-        with suppress(OSError):
-            if os.listdir(other) and _abandoned(other):
-                shutil.rmtree(other)
+    remove_leftovers(parent, pattern=f"{_SCRATCH}????????")
     name = _SCRATCH
     try:
         with (
@@ -85,6 +73,31 @@ def scratch_folder() -> Iterator[Path]:
         raise
 
 
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Makes the folder of a run, and keeps other runs out of it."""
+    with ExitStack() as stack:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            ours = _lock(stack.enter_context((folder / ".lock").open("ab")).fileno())
+        except OSError as error:
+            raise NetcError(f"cannot write to {folder}: {str(error.strerror).lower()}") from error
+        if not ours:
+            raise NetcError(f"another run is writing to {folder}", "wait for it, or choose another folder")
+        yield
+
+
+def remove_leftovers(folder: Path, name: str = "", pattern: str = ".*.netc-????????.partial") -> None:
+    """Removes what killed processes were writing: by default, partial files of `name` and its data file."""
+    for path in _found(folder, pattern):
+        with suppress(OSError):
+            # An empty one may be too new to be locked.
+            if name[:40] in path.name and (os.listdir(path) if path.is_dir() else path.stat().st_size):
+                with _in_use(path) as abandoned:
+                    if abandoned:
+                        (shutil.rmtree if path.is_dir() else os.unlink)(path)
+
+
 @lru_cache(16)
 def _found(folder: Path, pattern: str) -> list[Path]:
     """Remembered, so that writing many files into a folder does not list it for each."""
@@ -95,23 +108,22 @@ def _found(folder: Path, pattern: str) -> list[Path]:
 
 @contextmanager
 def _in_use(path: Path) -> Iterator[bool]:
-    """Tries to lock a file or folder. The system lets go of the lock however the process ends."""
+    """Tries to lock a partial file or scratch folder, and says whether it could."""
+    # There a lock would keep the writer itself out.
     if sys.platform == "win32":
         yield False
         return
-    import fcntl
-
-    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    descriptor, ours = os.open(path, os.O_RDONLY | os.O_NONBLOCK), False
     try:
-        locked = False
         with suppress(OSError):
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            locked = True
-        yield locked
+            ours = _lock(descriptor)
+        yield ours
     finally:
         os.close(descriptor)
 
 
-def _abandoned(path: Path) -> bool:
-    with _in_use(path) as locked:
-        return locked
+def _lock(descriptor: int) -> bool:
+    """False if another process has the lock. It lasts until the file is closed, or the process ends."""
+    from filelock import lock_descriptor
+
+    return lock_descriptor(descriptor, blocking=False)

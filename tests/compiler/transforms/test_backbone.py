@@ -12,6 +12,7 @@ from netc.compiler.transforms.backbone import FEATURES, split_backbone
 from netc.runtime.training import feature_cache
 from netc.runtime.weights.loading import frozen_weights, load_weights, save_weights
 from netc.spec.loader import load, load_text
+from netc.spec.support.files import _found, atomic
 
 WIDE = SMALL.replace("conv(16, 3, pad = 1)", "conv(16, 7, pad = 3)")
 
@@ -116,16 +117,18 @@ def test_a_damaged_file_is_made_again(train, features, kept):
 def test_the_folder_is_bounded_and_tidied(features, monkeypatch):
     monkeypatch.setattr(feature_cache, "MOST_BYTES", 10_000)
     block = np.ones((10, 100), np.float32)
+    features.mkdir(parents=True)
+    (features / ".killed.npy.netc-0123abcd.partial").write_text("half")
     for age, key in enumerate("ba"):
         assert feature_cache.write_features(key, block.shape, [block])
         os.utime(features / f"{key}.npy", (time.time() - 50 - age,) * 2)
-    for name in (".killed.partial", ".busy.partial"):
-        (features / name).touch()
-    os.utime(features / ".killed.partial", (0, 0))
     np.testing.assert_array_equal(feature_cache.read_features("a", block.shape), block)
-    assert feature_cache.write_features("c", block.shape, [block])
+    with atomic(features / "busy") as busy:
+        busy.write_text("half")
+        _found.cache_clear()
+        assert feature_cache.write_features("c", block.shape, [block])
     assert not feature_cache.write_features("huge", (10, 1000), [])
-    assert sorted(path.name for path in features.iterdir()) == [".busy.partial", "a.npy", "c.npy"]
+    assert sorted(path.name for path in features.iterdir()) == ["a.npy", "busy", "c.npy"]
 
 
 def test_a_cache_that_cannot_be_written_is_passed_over(train, features):
