@@ -48,7 +48,7 @@ def torch_run(task, name, device, tf32):
 
 
 def milliseconds(prepare, *arguments):
-    from netc.runtime.profiling import median_time
+    from netc.runtime.backend.autotuner import median_time
 
     return 1000 * median_time(prepare(*arguments), _SECONDS)
 

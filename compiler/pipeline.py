@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
+from netc.compiler.passes.finish import bare_outputs as bare_outputs
+from netc.compiler.passes.finish import finish as finish
 from netc.compiler.passes.modes import resolve
-from netc.compiler.passes.recurrence_fusion import fuse_recurrence
-from netc.compiler.passes.rewrite import expand
-from netc.compiler.passes.scans import prune_scans, unreshaped, unroll_scans
-from netc.compiler.passes.simplify import fold_into_weights, simplify
-from netc.compiler.targets.portable import avoid_slow_operators
+from netc.compiler.passes.simplify import fold_into_weights
+from netc.compiler.targets import base
 from netc.compiler.training import graphs
 from netc.compiler.training.optimizers import Optimizer
 from netc.spec.ir.graph import Graph, trace
@@ -20,39 +19,32 @@ from netc.spec.ir.primitives.leaves import scalar
 from netc.spec.ir.primitives.reductions import Average
 from netc.spec.support.pauses import without_collection
 
-if TYPE_CHECKING:
-    from netc.compiler.targets.cpu.conv.methods import Timer
-
 Target = Literal["portable", "cpu", "cuda"]
 
 
-def inference_graph(
-    net: CheckedNet, target: Target = "portable", batch: int = 1, timer: Timer | None = None
-) -> Graph:
+def inference_graph(net: CheckedNet, target: str | base.Target = "portable", batch: int = 1) -> Graph:
     """`batch` is the size to tune for; the graph's stays symbolic."""
-    return lower(forward_graph(net), target, tuning_sizes(net, batch), timer)
+    return lower(forward_graph(net), target, tuning_sizes(net, batch))
 
 
 def gradient_graph(
     net: CheckedNet,
     frozen: Collection[str] = (),
     wrt: Sequence[str] = (),
-    target: Target = "portable",
+    target: str | base.Target = "portable",
     batch: int = 1,
-    timer: Timer | None = None,
 ) -> Graph:
-    return lower(graphs.gradient(net, frozen, wrt), target, tuning_sizes(net, batch), timer)
+    return lower(graphs.gradient(net, frozen, wrt), target, tuning_sizes(net, batch))
 
 
 def step_graph(
     net: CheckedNet,
     optimizer: Optimizer,
     frozen: Collection[str] = (),
-    target: Target = "portable",
+    target: str | base.Target = "portable",
     batch: int = 1,
-    timer: Timer | None = None,
 ) -> Graph:
-    return lower(graphs.step(net, optimizer, frozen), target, tuning_sizes(net, batch), timer)
+    return lower(graphs.step(net, optimizer, frozen), target, tuning_sizes(net, batch))
 
 
 @without_collection()
@@ -72,28 +64,9 @@ def tuning_sizes(net: CheckedNet, batch: int) -> dict[str, int]:
 
 
 @without_collection()
-def lower(
-    graph: Graph, target: Target, sizes: Mapping[str, int], timer: Timer | None = None, threads: int = 2
-) -> Graph:
+def lower(graph: Graph, target: str | base.Target, sizes: Mapping[str, int], threads: int = 2) -> Graph:
     """`sizes` holds the values that symbolic sizes are expected to have."""
-    if target == "cpu":
-        from netc.compiler.targets.cpu.lowering import lower_for_cpu
-
-        graph = lower_for_cpu(graph, sizes, timer, threads)
-    elif target == "portable":
-        graph = avoid_slow_operators(graph)
-    return finish(fuse_recurrence(graph, target))
-
-
-def finish(graph: Graph) -> Graph:
-    """Leaves only primitives that can be emitted as ONNX."""
-    graph = expand(graph, lambda node: node.op.has("expand") and not node.op.emits(node))
-    return simplify(unroll_scans(prune_scans(graph)))
-
-
-def bare_outputs(graph: Graph) -> Graph:
-    """For a caller that wants only the outputs' numbers, in whatever shape."""
-    return Graph(graph.name, graph.inputs, {name: unreshaped(value) for name, value in graph.outputs.items()})
+    return base.as_target(target).lower(graph, sizes, threads).graph
 
 
 def blocked_sizes(net: CheckedNet) -> list[str]:

@@ -2,34 +2,29 @@
 
 import json
 import re
-import statistics
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
 from functools import partial
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from netc.compiler.targets.cpu.lowering import chosen_methods
+from netc.compiler.targets.base import Lowered
 from netc.compiler.training.optimizers import Optimizer
-from netc.runtime.backend.builder import Builder
+from netc.runtime.backend.autotuner import median_time
 from netc.runtime.backend.engine import Engine
 from netc.runtime.backend.executor import Executor
 from netc.runtime.backend.resources import need_memory
-from netc.runtime.backend.session import Session, graph_session
+from netc.runtime.backend.session import Session
 from netc.runtime.step.stepper import Stepper
 from netc.runtime.weights.loading import load_weights, weight_bytes
 from netc.spec.ir import dims
-from netc.spec.ir.graph import Graph
 from netc.spec.ir.net import CheckedNet
 from netc.spec.support.files import scratch_folder
 
-# Makes a function that does one run or one training step, with sessions from this builder.
-Subject = Callable[[Builder], Callable[[], object]]
 _SECONDS = 1.0
 # The profiler keeps every event in memory.
 _PROFILED_RUNS = 3
@@ -45,22 +40,21 @@ class Profile:
     methods: dict[str, str]
 
 
-class _Recorder(Builder):
-    def __init__(self, builder: Builder, folder: Path) -> None:
-        vars(self).update(vars(builder))
-        self.folder = folder
-        self.loaded: list[Session] = []
-        self.methods: dict[str, str] = {}
+@dataclass(frozen=True)
+class _Recorder(Engine):
+    """An engine that profiles its sessions into a folder, and keeps them and the lowerings' decisions."""
 
-    def lowered(self, graph: Graph, sizes: Mapping[str, int], threads: int) -> Graph:
-        if self.target == "cpu":
-            self.methods = chosen_methods(graph, sizes, self.local_timer(), threads) | self.methods
-        return super().lowered(graph, sizes, threads)
+    folder: Path = Path()
+    loaded: list[Session] = field(default_factory=list)
+    lowered: list[Lowered] = field(default_factory=list)
 
-    def load(self, graph: Graph, weights: Mapping[str, np.ndarray], threads: int) -> Session:
-        self.loaded.append(
-            graph_session(graph, weights, self.device, threads, self.folder / str(len(self.loaded)))
-        )
+    def lower(self, *arguments: Any, **named: Any) -> Lowered:
+        self.lowered.append(super().lower(*arguments, **named))
+        return self.lowered[-1]
+
+    def load(self, *arguments: Any, **named: Any) -> Session:
+        named["profile"] = self.folder / str(len(self.loaded))
+        self.loaded.append(super().load(*arguments, **named))
         return self.loaded[-1]
 
 
@@ -69,15 +63,14 @@ def profile_net(net: CheckedNet, sizes: Mapping[str, int], training: bool, engin
     need_memory(weight_bytes(net, net.weights) * (5 if training else 3), f"the weights of {net.name}")
     weights, arrays = dict(load_weights(net, None)), _random_arrays(net, sizes)
 
-    def subject(builder: Builder) -> Callable[[], object]:
-        given: Any = SimpleNamespace(threads=engine.threads, builder=lambda: builder)
+    def subject(engine: Engine) -> Callable[[], object]:
         if not training:
-            executor = Executor(net, weights, given)
+            executor = Executor(net, weights, engine)
             return partial(executor.run, {name: arrays[name] for name in net.inputs})
         # With a rate of 0, every step does the same work.
-        return partial(Stepper(net, weights, Optimizer(), given).step, arrays, 0)
+        return partial(Stepper(net, weights, Optimizer(), engine).step, arrays, 0)
 
-    return profile(subject, engine.builder())
+    return _profile(subject, engine)
 
 
 def _random_arrays(net: CheckedNet, sizes: Mapping[str, int]) -> dict[str, np.ndarray]:
@@ -91,11 +84,14 @@ def _random_arrays(net: CheckedNet, sizes: Mapping[str, int]) -> dict[str, np.nd
     return arrays
 
 
-def profile(subject: Subject, builder: Builder) -> Profile:
-    milliseconds = median_time(subject(builder), _SECONDS) * 1000
+def _profile(subject: Callable[[Engine], Callable[[], object]], engine: Engine) -> Profile:
+    """`subject` makes a function that does one run or one training step."""
+    milliseconds = median_time(subject(engine), _SECONDS) * 1000
     operators: Counter[tuple[str, str]] = Counter()
     with scratch_folder() as folder:
-        recorder = _Recorder(builder, folder)
+        recorder = _Recorder(
+            **{each.name: getattr(engine, each.name) for each in fields(Engine)}, folder=folder
+        )
         run = subject(recorder)
         # The first runs allocate memory.
         run(), run()
@@ -109,7 +105,8 @@ def profile(subject: Subject, builder: Builder) -> Profile:
                 [e for e in events if e["cat"] == "Node" and e["ts"] >= since]
             ):
                 operators[block, kind] += microseconds / 1000 / _PROFILED_RUNS  # type: ignore[assignment]
-    return Profile(milliseconds, operators, recorder.methods)
+    methods = {path: name for each in reversed(recorder.lowered) for path, name in each.methods.items()}
+    return Profile(milliseconds, operators, methods)
 
 
 def _own_times(events: list[dict[str, Any]]) -> Iterator[tuple[str, str, float]]:
@@ -119,14 +116,3 @@ def _own_times(events: list[dict[str, Any]]) -> Iterator[tuple[str, str, float]]
         if kind not in ("Scan", "If"):
             block = re.match(r"(?:fused )?([\w.]*)/", event["name"])
             yield block[1] if block else "", kind, event["dur"]
-
-
-def median_time(run: Callable[[], object], seconds: float) -> float:
-    """Of three runs or more, after two that warm up."""
-    run(), run()
-    times: list[float] = []
-    while len(times) < 3 or sum(times) < seconds:
-        start = time.perf_counter()
-        run()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times)

@@ -16,6 +16,7 @@ from netc.commands.depth_option import add_depth
 from netc.commands.model_options import add_provider, engine_from
 from netc.commands.numbers import count
 from netc.commands.spec_options import add_spec, load_net
+from netc.spec.support.errors import NetcError
 from netc.terminal import wants_color
 
 
@@ -29,9 +30,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    if args.train and args.precision == "fp16":
-        raise UsageError("--precision fp16 is for inference")
-    engine, net = engine_from(args), load_net(args.spec, args)
+    engine = engine_from(args)
+    if args.train:
+        try:
+            engine.require_training()
+        except NetcError as error:
+            raise UsageError(error.message) from None
+    net = load_net(args.spec, args)
 
     from netc.runtime.profiling import profile_net
     from netc.views.costs import assumed_sizes

@@ -1,6 +1,6 @@
 """Writes recurrent layers as ONNX's fused operators."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from netc.compiler.passes.rewrite import Results, rewrite, use_counts
@@ -18,15 +18,17 @@ from netc.spec.ir.primitives.scan import within_lengths
 _SATURATING = 1e4
 
 
-def fuse_recurrence(graph: Graph, target: str) -> Graph:
+def fuse_recurrence(
+    graph: Graph, has_kernel: Callable[[Recurrent], bool] = lambda op: True, trusts_lengths: bool = True
+) -> Graph:
+    """`Recurrent(x, ...)`, which would expand into a Scan, becomes one LSTM, GRU or RNN operator."""
     uses = use_counts(graph)
 
     def rule(node: Node, inputs: list[Value]) -> Results:
         op = node.op
-        # CUDA's RNN kernel has no ReLU.
-        if not isinstance(op, Recurrent) or op.unroll or (target, op.activation) == ("cuda", "Relu"):
+        if not isinstance(op, Recurrent) or op.unroll or not has_kernel(op):
             return None
-        if target == "portable" and inputs[-1].dtype == "int64":
+        if not trusts_lengths and inputs[-1].dtype == "int64":
             return _past_the_ends(op, inputs, op.kind == "LSTM" and uses[node.outputs[2]] > 0)
         return op.fused(*inputs)
 

@@ -1,7 +1,10 @@
 """The portable target: plain operators, but for two that ONNX Runtime runs very slowly."""
 
+from netc.compiler.passes.finish import finish
+from netc.compiler.passes.recurrence_fusion import fuse_recurrence
 from netc.compiler.passes.rewrite import Results, rewrite
 from netc.compiler.passes.simplify import powers_by_roots
+from netc.compiler.targets.base import Lowered, Sizes, Target
 from netc.spec.ir import dims
 from netc.spec.ir.graph import Graph, Node, Value
 from netc.spec.ir.primitives.movement import reshape
@@ -10,8 +13,13 @@ from netc.spec.ir.primitives.products import matmul
 from netc.spec.ir.primitives.recurrent import Recurrent
 
 
-def avoid_slow_operators(graph: Graph) -> Graph:
-    """LRN and RNN call a scalar `pow` or `tanh` for each element."""
+class Portable(Target):
+    def lower(self, graph: Graph, sizes: Sizes, threads: int) -> Lowered:
+        return Lowered(finish(fuse_recurrence(_avoid_slow_operators(graph), trusts_lengths=False)))
+
+
+def _avoid_slow_operators(graph: Graph) -> Graph:
+    """`RNN` becomes a Scan, and `LRN(x)` becomes `x / (k + band @ x²)^β`. Both kernels use scalar code."""
 
     def rule(node: Node, inputs: list[Value]) -> Results:
         op = node.op

@@ -10,12 +10,14 @@ from contextlib import redirect_stdout
 from functools import cache
 from importlib.metadata import distributions
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from netc.runtime.backend.devices import Device
 from netc.spec.support.errors import NetcError
+
+if TYPE_CHECKING:
+    from netc.runtime.backend.session import Settings
 
 _PROVIDER = "CUDAExecutionProvider"
 _INSTALL = 'pip install -U "onnxruntime-gpu[cuda,cudnn]"'
@@ -95,31 +97,32 @@ def _load_libraries(onnxruntime: Any, index: int) -> None:
         raise _refusal(f"ONNX Runtime cannot put anything on GPU {index}", cure) from error
 
 
-def open_on_gpu(onnxruntime: Any, path: Path, options: Any, device: Device, replay: bool) -> tuple[Any, bool]:
-    """A native session, and whether it records a CUDA graph, as `replay` asks it to if it can."""
+def open_on_gpu(onnxruntime: Any, path: Path, options: Any, settings: "Settings") -> tuple[Any, bool]:
+    """A native session, and whether it captures a CUDA graph."""
+    device, capture = settings.device, settings.capture
     require_gpu(onnxruntime, device.index)
     options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
 
-    def opened(recorded: bool) -> Any:
-        settings = {
+    def opened(captured: bool) -> Any:
+        chosen = {
             "device_id": device.index,
-            "use_tf32": int(device.tf32),
-            "enable_cuda_graph": int(recorded),
+            "use_tf32": int(settings.tf32),
+            "enable_cuda_graph": int(captured),
         }
-        return onnxruntime.InferenceSession(str(path), options, [(_PROVIDER, settings)], enable_fallback=0)
+        return onnxruntime.InferenceSession(str(path), options, [(_PROVIDER, chosen)], enable_fallback=0)
 
     try:
-        native = opened(replay)
+        native = opened(capture)
     except Exception as error:
-        # It refuses to record a graph that has nodes on the CPU.
-        if not (replay and "graph capture" in str(error)):
+        # It refuses to capture a graph that has nodes on the CPU.
+        if not (capture and "graph capture" in str(error)):
             raise
-        native, replay = opened(False), False
+        native, capture = opened(False), False
     if _PROVIDER not in native.get_providers():
         raise _refusal("ONNX Runtime could not start its CUDA provider", _INSTALL)
     if kinds := nodes_on_cpu(native):
         _note(", ".join(f"{count} {kind}" for kind, count in sorted(kinds.items())))
-    return native, replay
+    return native, capture
 
 
 def nodes_on_cpu(native: Any) -> Counter[str]:

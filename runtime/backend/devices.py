@@ -1,23 +1,27 @@
-"""Where sessions run."""
+"""Where sessions run and buffers lie."""
 
 import re
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from netc.spec.support.errors import NetcError
 
 
 class Device(NamedTuple):
-    kind: Literal["cpu", "cuda"]
+    # ONNX Runtime's name for it, which is also that of its own target.
+    kind: str
     index: int = 0  # type: ignore[assignment]
-    # Whether float32 products may round their factors to 10 bits.
-    tf32: bool = False
+
+    @property
+    def is_host(self) -> bool:
+        """Whether it works in this process's own memory."""
+        return self == CPU
 
 
 CPU = Device("cpu")
 
 
-def device_of(provider: str, tf32: bool = False) -> Device:
-    match = re.fullmatch(r"cpu|cuda(?::(\d{1,4}))?", provider.lower())
+def device_of(provider: str) -> Device:
+    match = re.fullmatch(r"(cpu)|(cuda)(?::(\d{1,4}))?", str(provider).lower())
     if match is None:
         raise NetcError(f"there is no provider `{provider}`", "use cpu, cuda or cuda:N")
-    return CPU if match[0] == "cpu" else Device("cuda", int(match[1] or 0), tf32)
+    return Device(match[1] or match[2], int(match[3] or 0))

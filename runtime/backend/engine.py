@@ -1,19 +1,25 @@
-"""Where and how graphs run: what `--provider`, `--threads`, `--precision` and `--tune` choose."""
+"""Where and how graphs run: the one value that holds the provider, threads, precision, tuning and target."""
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from numbers import Integral
+from pathlib import Path
 from typing import TYPE_CHECKING
 
+from netc.compiler.targets.base import Lowered, Sizes, Target, as_target
 from netc.runtime.backend.devices import Device, device_of
+from netc.runtime.backend.resources import core_count, has_avx512
 from netc.spec.support.errors import NetcError
+from netc.spec.support.options import option
+from netc.spec.support.pauses import without_collection
 
 if TYPE_CHECKING:
     import numpy as np
 
-    from netc.compiler.pipeline import Target
     from netc.runtime.backend.builder import Builder
     from netc.runtime.backend.session import Session
     from netc.spec.ir.graph import Graph
@@ -23,46 +29,126 @@ PRECISIONS = ("fp32", "tf32", "fp16")
 
 @dataclass(frozen=True)
 class Engine:
+    """Options that contradict each other are refused at once. ONNX Runtime loads with the first session."""
+
     provider: str = "cpu"
     # None is one for each core.
     threads: int | None = None
     precision: str = "fp32"
     tune: bool = False
     # None is the device's own for a session, and the portable one for a file.
-    target: Target | None = None
+    target: str | Target | None = None
 
     def __post_init__(self) -> None:
         if self.threads is not None and not (isinstance(self.threads, Integral) and self.threads > 0):
             raise NetcError(f"threads must be a whole number above 0, not {self.threads!r}")
         if self.precision not in PRECISIONS:
-            raise NetcError(
-                f"there is no precision {self.precision!r}", f"choose from {', '.join(PRECISIONS)}"
-            )
-        on_gpu = self.device.kind == "cuda"
-        if self.precision == "tf32" and not on_gpu:
-            raise NetcError("--precision tf32 needs --provider cuda")
-        if self.tune and (on_gpu or self.precision != "fp32"):
-            raise NetcError(
-                "--tune chooses among float32 convolutions on the CPU, so it has nothing to do here"
-            )
+            help = f"choose from {', '.join(PRECISIONS)}"
+            raise NetcError(f"there is no precision {self.precision!r}", help)
+        if self.device.is_host and self.precision == "tf32":
+            raise NetcError(f"{option('precision', 'tf32')} needs {option('provider', 'cuda')}")
+        if self.tune and (self.precision != "fp32" or not self.device.is_host):
+            why = "chooses among float32 convolutions on the CPU, so it has nothing to do here"
+            raise NetcError(f"{option('tune')} {why}")
+        if self.target is not None:
+            _ = self.file_target
+
+    def require_training(self) -> None:
+        """Refuses the options that only inference has."""
+        if self.precision == "fp16":
+            raise NetcError(f"{option('precision', 'fp16')} is for inference")
+
+    def require_device(self) -> None:
+        """Refuses a GPU that cannot be used."""
+        if not self.device.is_host:
+            from netc.runtime.backend.session import require
+
+            require(self.device)
 
     @property
     def device(self) -> Device:
-        return device_of(self.provider, self.precision == "tf32")
+        return device_of(self.provider)
+
+    @property
+    def thread_count(self) -> int:
+        return self.threads or core_count()
+
+    @cached_property
+    def file_target(self) -> Target:
+        return as_target("portable") if self.target is None else self._configured(as_target(self.target))
+
+    @cached_property
+    def session_target(self) -> Target:
+        if self.target is not None:
+            return self.file_target.for_machine(has_avx512())
+        own = as_target(self.device.kind)
+        if self.precision == "fp16" and not own.supports_fp16:
+            return self.file_target
+        return self._configured(own).for_machine(has_avx512())
+
+    def _configured(self, target: Target) -> Target:
+        if self.precision == "fp16" and not target.supports_fp16:
+            message = f"{option('precision', 'fp16')} does not go with {option('target', self.target)}"
+            raise NetcError(message, f"use {option('target', 'cuda')} or {option('target', 'portable')}")
+        if not self.tune:
+            return target
+        from netc.runtime.backend.autotuner import Autotuner
+
+        if (tuned := target.tuned(Autotuner())) is None:
+            raise NetcError(f"{option('tune')} needs {option('target', 'cpu')}")
+        return tuned
+
+    def file_graph(self, graph: Graph, sizes: Sizes) -> Graph:
+        """The graph as a file holds it. `sizes` holds the values that symbolic sizes are expected to have."""
+        return self._lower(self.file_target, graph, sizes, threads=2).graph
+
+    def lower(
+        self, graph: Graph, sizes: Sizes, threads: int, training: bool = False, exact: bool = False
+    ) -> Lowered:
+        """The graph for a session. `training` marks a gradient graph, and `exact` inputs with outliers."""
+        target = self.session_target.exact() if exact else self.session_target
+        lowered = self._lower(target, graph, sizes, threads)
+        if training and not self.device.is_host:
+            from netc.compiler.targets.graph_capture import without_loops
+
+            return lowered._replace(graph=without_loops(lowered.graph))
+        return lowered
+
+    @without_collection()
+    def _lower(self, target: Target, graph: Graph, sizes: Sizes, threads: int) -> Lowered:
+        lowered = target.lower(graph, sizes, threads)
+        if self.precision == "fp16":
+            from netc.compiler.passes.precision import in_half_precision
+
+            return lowered._replace(graph=in_half_precision(lowered.graph))
+        return lowered
+
+    def load(
+        self,
+        graph: Graph,
+        weights: Mapping[str, np.ndarray],
+        threads: int,
+        training: bool = False,
+        profile: Path | None = None,
+    ) -> Session:
+        """A session for a lowered graph. With `profile`, it logs its operators' times to that file."""
+        from netc.runtime.backend.session import Settings, graph_session
+
+        settings = Settings(self.device, threads, self.precision == "tf32", profile)
+        return graph_session(graph, weights, settings.for_training(graph) if training else settings)
+
+    def session(self, graph: Graph, weights: Mapping[str, np.ndarray]) -> Session:
+        """A session for a graph that is not lowered yet, and that is not worth specialising."""
+        plain, threads = replace(self, target="portable", tune=False), self.threads or 1
+        return self.load(plain.lower(graph, {}, threads).graph, weights, threads)
+
+    def open(self, path: str | os.PathLike[str]) -> Session:
+        """A session for an ONNX file."""
+        from netc.runtime.backend.session import Settings, file_session
+
+        return file_session(path, Settings(self.device, self.thread_count, self.precision == "tf32"))
 
     def builder(self) -> Builder:
         from netc.runtime.backend.builder import Builder
 
-        return Builder(self.provider, self.target, self.tune, self.precision)
-
-    def session(self, graph: Graph, weights: Mapping[str, np.ndarray]) -> Session:
-        """A session for a graph that is not lowered yet, and that is not worth specialising."""
-        return replace(self, target="portable").builder().session(graph, {}, weights, self.threads or 1)
-
-    def file_graph(self, graph: Graph, sizes: Mapping[str, int]) -> Graph:
-        """The graph as a file holds it. `sizes` holds the values that symbolic sizes are expected to have."""
-        from netc.compiler import pipeline
-        from netc.runtime.backend.builder import Builder
-
-        builder = Builder("cpu", self.target or "portable", self.tune, self.precision)
-        return builder._in_precision(pipeline.lower(graph, builder.target, sizes, builder.timer))
+        return Builder(engine=self)

@@ -7,15 +7,14 @@ import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 # The official wheels report usage by default, and read this only when they are imported.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
-from netc.runtime.backend.devices import Device, device_of
-from netc.runtime.backend.workers import core_count
+from netc.runtime.backend.devices import CPU, Device
 from netc.spec.ir import dims
 from netc.spec.ir.graph import Graph
 from netc.spec.support.errors import NetcError
@@ -32,7 +31,8 @@ except (ImportError, AttributeError) as error:
         "pip uninstall -y onnxruntime onnxruntime-gpu, and then install one of the two",
     ) from error
 
-Signature = dict[str, tuple[str, tuple[int | str, ...]]]
+# The element type and the shape of each input or output.
+Arguments = dict[str, tuple[str, tuple[int | str, ...]]]
 _TYPES = {"tensor(float)": "float32", "tensor(double)": "float64"}
 _FATAL_ONLY = 4
 _SPIN_MICROSECONDS = "300"
@@ -82,64 +82,73 @@ def _reworded(what: str) -> Iterator[None]:
 
 def require(device: Device) -> None:
     """Refuses a GPU that cannot be used."""
-    if device.kind == "cuda":
-        from netc.runtime.backend.cuda import require_gpu
+    from netc.runtime.backend.cuda import require_gpu
 
-        require_gpu(onnxruntime, device.index)
+    require_gpu(onnxruntime, device.index)
+
+
+class Settings(NamedTuple):
+    """How ONNX Runtime is to run one session."""
+
+    device: Device = CPU
+    threads: int = 1
+    # Whether float32 products on a GPU may round their factors to 10 bits.
+    tf32: bool = False
+    profile: Path | None = None
+    # CUDA graph capture. The session is then run through one Call, whose first run may compute several times.
+    capture: bool = False
+    # Freeing each tensor after its last use, in the order written, halves a training step's peak memory.
+    frees_early: bool = False
+    # One block for all tensors makes each node faster, but comes on top of the first run's memory.
+    one_block: bool = True
+
+    def for_training(self, graph: Graph) -> "Settings":
+        """The settings for this gradient graph. An update works in place, so it cannot be captured."""
+        from netc.compiler.targets.graph_capture import can_capture
+
+        if not self.device.is_host:
+            return self._replace(capture=self.profile is None and can_capture(graph))
+        floats = sum(dims.product(y.shape) for node in graph.nodes() for y in node.outputs)
+        return self._replace(frees_early=True, one_block=isinstance(floats, int) and floats <= _SMALL_FLOATS)
 
 
 class Session:
-    """A loaded model. `run` may be called from several threads at once.
+    """A loaded model. `run` may be called from several threads at once."""
 
-    `replay` asks a GPU to record the model as a CUDA graph. It is then run through a single Call, whose
-    first run may compute its outputs several times.
-    """
-
-    def __init__(
-        self,
-        path: Path,
-        device: Device,
-        threads: int,
-        profile: Path | None = None,
-        replay: bool = False,
-        frugal: bool = False,
-        small: bool = False,
-    ) -> None:
+    def __init__(self, path: Path, settings: Settings) -> None:
         options = onnxruntime.SessionOptions()
         options.log_severity_level = _FATAL_ONLY
-        options.intra_op_num_threads = threads
+        options.intra_op_num_threads = settings.threads
         # Idle workers spin, which slows down whatever runs next. `session.force_spinning_stop` is no cure:
         # it puts them to sleep after every step of a Scan, and halves the speed.
         options.add_session_config_entry("session.intra_op.spin_duration_us", _SPIN_MICROSECONDS)
-        if frugal:
-            # Freeing each tensor after its last use, in the order written, halves a step's peak memory.
+        options.enable_mem_pattern = settings.one_block
+        if settings.frees_early:
             options.enable_mem_reuse = False
-            # One block for all tensors makes each node faster, but comes on top of the first run's memory.
-            options.enable_mem_pattern = small
             options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
-        if profile is not None:
-            options.enable_profiling, options.profile_file_prefix = True, str(profile)
-        self.device, self.bound = device, False
-        if device.kind == "cuda":
+        if settings.profile is not None:
+            options.enable_profiling, options.profile_file_prefix = True, str(settings.profile)
+        self.device, self.bound = settings.device, False
+        if not self.device.is_host:
             from netc.runtime.backend.cuda import open_on_gpu
 
-            self.native, self.replays = open_on_gpu(onnxruntime, path, options, device, replay)
+            self.native, self.captured = open_on_gpu(onnxruntime, path, options, settings)
         else:
-            providers, self.replays = ["CPUExecutionProvider"], False
+            providers, self.captured = ["CPUExecutionProvider"], False
             self.native = onnxruntime.InferenceSession(str(path), options, providers, enable_fallback=0)
         _SESSIONS.add(self.native)
-        self.inputs = _signature(self.native.get_inputs())
-        self.outputs = _signature(self.native.get_outputs())
+        self.inputs = _arguments(self.native.get_inputs())
+        self.outputs = _arguments(self.native.get_outputs())
         self.metadata: dict[str, str] = dict(self.native.get_modelmeta().custom_metadata_map)
 
     def run(self, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        assert not self.replays
+        assert not self.captured
         with _reworded("the model cannot run on this input"):
             results = self.native.run(None, {name: arrays[name] for name in self.inputs})
         return dict(zip(self.outputs, results, strict=True))
 
 
-def _signature(arguments: Any) -> Signature:
+def _arguments(arguments: Any) -> Arguments:
     return {
         a.name: (
             _TYPES.get(a.type, a.type.removeprefix("tensor(").removesuffix(")")),
@@ -149,52 +158,37 @@ def _signature(arguments: Any) -> Signature:
     }
 
 
-def open_session(
-    path: str | os.PathLike[str], provider: str | Device = "cpu", threads: int | None = None
-) -> Session:
+def open_session(path: str | os.PathLike[str], device: Device, threads: int | None) -> Session:
+    return file_session(path, Settings(device, threads or os.cpu_count() or 1))
+
+
+def file_session(path: str | os.PathLike[str], settings: Settings) -> Session:
     if not os.path.isfile(path):
         raise NetcError(f"cannot read {path}: there is no such file")
     if not os.access(path, os.R_OK):
         raise NetcError(f"cannot read {path}: permission denied")
-    device = provider if isinstance(provider, Device) else device_of(provider)
     with _reworded(f"{path} is damaged, or no ONNX model that this ONNX Runtime can load"):
-        return Session(Path(path), device, threads or core_count())
+        return Session(Path(path), settings)
 
 
-def graph_session(
-    graph: Graph,
-    weights: Mapping[str, np.ndarray],
-    device: Device,
-    threads: int,
-    profile: Path | None = None,
-    replay: bool = False,
-) -> Session:
+def graph_session(graph: Graph, weights: Mapping[str, np.ndarray], settings: Settings) -> Session:
     from netc.compiler.onnx.files import write_model
-    from netc.compiler.parallel.stages import STAGE
-    from netc.compiler.targets.cuda_graph import gives_gradients
 
-    frugal = device.kind == "cpu" and (gives_gradients(graph) or STAGE in graph.inputs)
     # Through a file, so that the weights are in memory only once, and may pass 2 GiB.
     with scratch_folder() as folder:
         write_model(graph, weights, path := folder / "model.onnx")
         with _reworded(f"ONNX Runtime cannot load `{graph.name}`"):
-            return Session(path, device, threads, profile, replay, frugal, frugal and _is_small(graph))
-
-
-def _is_small(graph: Graph) -> bool:
-    """Whether all its tensors are known to take little memory."""
-    sizes = [dims.product(y.shape) for node in graph.nodes() for y in node.outputs]
-    return isinstance(floats := sum(sizes), int) and floats <= _SMALL_FLOATS
+            return Session(path, settings)
 
 
 class Buffer:
-    """float32 memory on a device, which sessions read and write in place."""
+    """An array on a device, which sessions read and write in place."""
 
     def __init__(self, data: np.ndarray, device: Device) -> None:
-        self.device = device
+        self.device, self.dtype, self.size = device, data.dtype, data.size
         # On the CPU this shares the array's memory.
         self._value = onnxruntime.OrtValue.ortvalue_from_numpy(data, device.kind, device.index)
-        self._data = data if device.kind == "cpu" else None
+        self._data = data if device.is_host else None
         self.address: int = self._value.data_ptr()
 
     def read(self) -> np.ndarray:
@@ -221,12 +215,12 @@ class Call:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._binding = session.native.io_binding()
-        # A replay touches only the GPU memory that it was recorded with. So each batch is copied into the
-        # same place, and each output for the host is fetched from a place of its own.
+        # A captured graph touches only the GPU memory that it was captured with. So each batch is copied into
+        # the same place, and each output for the host is fetched from a place of its own.
         self._staged: dict[str, Any] = {}
         self._fetched: list[tuple[Buffer, np.ndarray]] = []
-        if session.replays:
-            assert not session.bound, "a replay would ignore these bindings"
+        if session.captured:
+            assert not session.bound, "a captured graph would ignore these bindings"
         session.bound = True
 
     def bind(self, name: str, buffer: Buffer, offset: int = 0, shape: tuple[int, ...] | None = None) -> None:
@@ -235,16 +229,17 @@ class Call:
         bind = self._binding.bind_input if name in session.inputs else self._binding.bind_output
         if shape is None:
             shape = cast(tuple[int, ...], (session.inputs.get(name) or session.outputs[name])[1])
-        if session.replays and buffer.device.kind == "cpu":
+        if session.captured and buffer.device.is_host:
             assert name in session.outputs
             host = buffer.read()[offset : offset + math.prod(shape)]
             buffer, offset = Buffer(host, session.device), 0
             self._fetched.append((buffer, host))
-        bind(name, buffer.device.kind, buffer.device.index, np.float32, shape, buffer.address + 4 * offset)
+        address = buffer.address + offset * buffer.dtype.itemsize
+        bind(name, buffer.device.kind, buffer.device.index, buffer.dtype, shape, address)
 
     def feed(self, arrays: Mapping[str, np.ndarray]) -> None:
         """Gives inputs that are not bound to a buffer. They stay until they are given again."""
-        if self._session.replays:
+        if self._session.captured:
             self._stage(arrays)
         else:
             for name, array in arrays.items():
@@ -262,7 +257,7 @@ class Call:
             if name in self._staged:
                 self._staged[name].update_inplace(array)
             else:
-                gpu = self._session.device.index
-                self._staged[name] = onnxruntime.OrtValue.ortvalue_from_numpy(array, "cuda", gpu)
+                kind, index = self._session.device
+                self._staged[name] = onnxruntime.OrtValue.ortvalue_from_numpy(array, kind, index)
                 self._binding.bind_ortvalue_input(name, self._staged[name])
         self._binding.synchronize_inputs()

@@ -1,12 +1,15 @@
-"""Which of a net's symbolic sizes a session is specialised on."""
+"""What a session is specialised on: some of a net's symbolic sizes, and whether a batch has outliers."""
 
 from collections.abc import Mapping
 
 import numpy as np
 
 from netc.compiler.pipeline import blocked_sizes
+from netc.runtime.backend.outliers import has_outliers
 from netc.spec.ir import dims
+from netc.spec.ir.graph import trace
 from netc.spec.ir.net import CheckedNet
+from netc.spec.ir.primitives.convolution import Conv, ConvTranspose
 
 # Each specialisation costs a compilation and a copy of the weights.
 _MOST = 6
@@ -29,6 +32,11 @@ class Specialiser:
             name for name in blocked_sizes(net) if (net.inputs | net.targets)[self._places[name][0]].rank == 4
         }
         self.varying = padded and bool({*net.symbols} - self._images - {net.batch})
+        nodes = trace([*net.outputs.values(), *([net.loss] if net.loss else [])])
+        sources = set(trace(node.inputs[0] for node in nodes if isinstance(node.op, Conv | ConvTranspose)))
+        self._convolved = [
+            name for name, x in net.inputs.items() if x.node in sources and x.dtype == "float32"
+        ]
         self._checked: set[Sizes] = set()
         self._chosen: set[Sizes] = set()
 
@@ -40,6 +48,10 @@ class Specialiser:
             for size, (name, axis, factor) in places
             if name in arrays
         }
+
+    def has_outliers(self, arrays: Mapping[str, np.ndarray]) -> bool:
+        """Whether an input that reaches a convolution has them."""
+        return any(has_outliers(arrays[name]) for name in self._convolved)
 
     def fixed(self, sizes: Mapping[str, int]) -> Sizes:
         """The sizes to specialise on, the batch aside. Raises SpecError where the net does not fit them."""

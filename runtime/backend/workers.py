@@ -6,12 +6,9 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from itertools import chain, pairwise
 
+from netc.runtime.backend.resources import core_count as core_count
+
 Job = Callable[[], object]
-
-
-def core_count() -> int:
-    """The cores that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def even_parts(count: int, parts: int) -> list[tuple[int, int]]:

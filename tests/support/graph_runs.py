@@ -16,9 +16,10 @@ import numpy as np
 import onnx
 import onnxruntime
 
-from netc.compiler import pipeline
+from netc.compiler import pipeline, targets
 from netc.compiler.onnx.files import write_model
 from netc.compiler.targets.cpu.conv.methods import candidates
+from netc.compiler.targets.cpu.target import Cpu
 from netc.compiler.training import graphs as training
 from netc.compiler.training.optimizers import Optimizer
 from netc.runtime.backend import executor
@@ -29,7 +30,7 @@ from netc.spec.ir.primitives.leaves import Input
 from netc.spec.ir.primitives.reductions import total
 
 PROVIDER = os.environ.get("NETC_TEST_PROVIDER", "CPUExecutionProvider")
-TARGETS = ("portable", "cpu", "cuda")
+TARGETS = tuple(targets.TARGETS)
 
 
 def seeded(count):
@@ -88,7 +89,7 @@ def graphs(net, wrt, frozen, choices):
 
     for done, choice in enumerate(choices):
         if done == 0 or done < max(counts, default=0):
-            yield f"cpu, method {choice}", pipeline.lower(graph, "cpu", sizes, partial(timer, choice))
+            yield f"cpu, method {choice}", pipeline.lower(graph, Cpu(timer=partial(timer, choice)), sizes)
 
 
 def _names_read(graph):
@@ -118,8 +119,11 @@ def every_model(net, weights, wrt=None, frozen=(), choices=range(99)):
 def always_splitting():
     """Makes the engines split every batch that they may, though these nets are too small for it to pay."""
     with (
-        mock.patch.object(shards, "training_shards", lambda _, sizes, n, threads: min(threads, sizes[n])),
-        mock.patch.object(executor, "inference_chunks", lambda _, sizes, n, threads: sizes[n]),
+        mock.patch.object(Cpu, "training_shards", lambda self, _, sizes, n, threads: min(threads, sizes[n])),
+        mock.patch.object(
+            shards, "training_shards", lambda _, s, n, threads: min(threads, s[n]), create=True
+        ),
+        mock.patch.object(Cpu, "inference_chunks", lambda self, _, sizes, n, threads: sizes[n]),
     ):
         yield
 

@@ -36,16 +36,15 @@ class _Stored(Primitive):
         )
 
 
-def to_columns(graph: Graph, sizes: Mapping[str, int]) -> Graph:
-    return rewrite(graph, _Columns(graph, sizes).rule)
+def to_columns(graph: Graph, sizes: Mapping[str, int], cpu: costs.Processor) -> Graph:
+    return rewrite(graph, _Columns(graph, sizes, cpu).rule)
 
 
 class _Columns:
     """Nodes still give [N, features]. Transpositions that nothing reads drop out."""
 
-    def __init__(self, graph: Graph, sizes: Mapping[str, int]) -> None:
-        self.sizes = sizes
-
+    def __init__(self, graph: Graph, sizes: Mapping[str, int], cpu: costs.Processor) -> None:
+        self.sizes, self.cpu = sizes, cpu
         self.inputs = set(graph.inputs.values())
         # By value of the new graph: its transpose, where that is what was computed.
         self.turned: dict[Value, Value] = {}
@@ -81,8 +80,7 @@ class _Columns:
         return None
 
     def _pays(self, node: Node, inputs: list[Value]) -> bool:
-        x = inputs[0]
-        matrix = node.inputs[1]
+        cpu, x, matrix = self.cpu, inputs[0], node.inputs[1]
         if (
             x.rank != 2
             or (matrix.node.inputs[0] if isinstance(matrix.op, Split) else matrix) not in self.inputs
@@ -91,11 +89,10 @@ class _Columns:
         rows, depth, width = (
             costs.expected_size(size, self.sizes) for size in (*x.shape, node.output.shape[1])
         )
-        packing = depth * width * costs.by_size(depth * width, 0.06, 0.2)
-        turning = (rows * depth * (x not in self.turned) + rows * width) * 0.1
+        packing = depth * width * cpu.by_size(depth * width, cpu.repacked_weight)
+        turning = (rows * depth * (x not in self.turned) + rows * width) * cpu.transposed
         return (
-            rows > 1
-            and costs.product(width, depth, rows) + turning < costs.product(rows, depth, width) + packing
+            rows > 1 and cpu.product(width, depth, rows) + turning < cpu.product(rows, depth, width) + packing
         )
 
     def _linear(self, x: Value, matrix: Value, *bias: Value) -> Value:

@@ -24,31 +24,31 @@ ZERO = -1
 _WIDE = 512
 
 
-class Rows:
+class Hwnc:
     def __init__(self, value: Value, table: np.ndarray) -> None:
         self.value = value
         self.table = table
-        self._planes: Value | None = None
+        self._nchw: Value | None = None
 
     @classmethod
-    def in_order(cls, value: Value, sizes: Sequence[int]) -> "Rows":
+    def in_order(cls, value: Value, sizes: Sequence[int]) -> "Hwnc":
         return cls(value, np.arange(np.prod(sizes)).reshape(sizes))
 
     @classmethod
-    def of(cls, planes: Value) -> "Rows":
-        """From the documented layout, [N, C, ...]."""
-        batch, channels, *sizes = planes.shape
+    def of(cls, nchw: Value) -> "Hwnc":
+        """From NCHW, [N, C, ...]."""
+        batch, channels, *sizes = nchw.shape
         count = dims.product(sizes)
         if batch == 1:
             # In this form ONNX Runtime merges the transposition with leaving its blocked layout.
-            moved = transpose(planes, [0, *range(2, planes.rank), 1])
+            moved = transpose(nchw, [0, *range(2, nchw.rank), 1])
         else:
-            moved = swap_axes(reshape(planes, (batch * channels, count)))
+            moved = swap_axes(reshape(nchw, (batch * channels, count)))
         rows = cls.in_order(reshape(moved, (count, batch, channels)), fixed(sizes))
-        rows._planes = planes
+        rows._nchw = nchw
         return rows
 
-    def planes(self) -> Value:
+    def nchw(self) -> Value:
         ordered, sizes = self.take(self.table.reshape(-1)), self.table.shape
         if self.batch == 1:
             return transpose(
@@ -82,8 +82,8 @@ class Rows:
         )
 
     @cached_property
-    def dense(self) -> "Rows":
-        return self if self.is_dense else Rows.in_order(self.take(self.table.reshape(-1)), self.table.shape)
+    def dense(self) -> "Hwnc":
+        return self if self.is_dense else Hwnc.in_order(self.take(self.table.reshape(-1)), self.table.shape)
 
     @cached_property
     def with_zeros(self) -> Value:
@@ -96,14 +96,14 @@ class Rows:
     def by_channel(self, numbers: np.ndarray) -> tuple[Value, np.ndarray]:
         """The tensor as [any, N], and where in it each channel of these rows is: [*numbers.shape, C]."""
         channels, size = np.arange(self.channels), self.count * self.channels
-        if self._planes is None:
+        if self._nchw is None:
             value, places = transpose(self.value, [0, 2, 1]), numbers[..., None] * self.channels + channels
         else:
             value, places = (
-                swap_axes(reshape(self._planes, (self.batch, size))),
+                swap_axes(reshape(self._nchw, (self.batch, size))),
                 numbers[..., None] + channels * self.count,
             )
-        single = Rows.in_order(reshape(value, (size, self.batch, 1)), [size])
+        single = Hwnc.in_order(reshape(value, (size, self.batch, 1)), [size])
         source = single.source(numbers)
         return reshape(source, source.shape[:2]), np.where(numbers[..., None] == ZERO, ZERO, places)
 
@@ -116,7 +116,7 @@ class Rows:
     def at(self, places: Sequence[np.ndarray]) -> np.ndarray:
         return look_up(self.table, places)
 
-    def ordered_as(self, other: "Rows") -> Value:
+    def ordered_as(self, other: "Hwnc") -> Value:
         """These positions in the rows where `other`, which is dense, has them."""
         if self.count == other.count and np.array_equal(self.table, other.table):
             return self.value
@@ -124,9 +124,9 @@ class Rows:
         numbers[other.table] = self.table
         return self.take(numbers)
 
-    def holding(self, value: Value) -> "Rows":
+    def holding(self, value: Value) -> "Hwnc":
         """Other channels at the same positions."""
-        return Rows(
+        return Hwnc(
             reshape(value, (self.count, self.batch, dims.product(value.shape) // (self.count * self.batch))),
             self.table,
         )
@@ -159,7 +159,7 @@ def window_places(kernel: int, outputs: int, stride: int, first: int, dilation: 
     return np.arange(kernel)[:, None] * dilation + np.arange(outputs) * stride + first
 
 
-def summed_at(parts: list[Value], numbers: np.ndarray, cells: np.ndarray, sizes: Sequence[int]) -> Rows:
+def summed_at(parts: list[Value], numbers: np.ndarray, cells: np.ndarray, sizes: Sequence[int]) -> Hwnc:
     """Adds the rows `numbers` of the joined parts to the flat positions `cells`, unless these are ZERO.
 
     ONNX Runtime's scatter is slow, so each position gathers what comes to it.
@@ -174,17 +174,17 @@ def summed_at(parts: list[Value], numbers: np.ndarray, cells: np.ndarray, sizes:
         parts = [*parts, zeros((1, *parts[0].shape[1:]))]
     value = concat(parts, 0)
     tables %= fixed(value.shape[:1])[0]
-    rows = Rows(value, tables[0].reshape(sizes))
+    rows = Hwnc(value, tables[0].reshape(sizes))
     if len(tables) == 1:
         return rows
     terms = [rows.take(table) for table in tables]
-    return Rows.in_order(sum(terms[1:], terms[0]), sizes)
+    return Hwnc.in_order(sum(terms[1:], terms[0]), sizes)
 
 
 class Wide:
     """Rows merged into long ones, on which arithmetic per channel is fast."""
 
-    def __init__(self, rows: Rows, expected_batch: int) -> None:
+    def __init__(self, rows: Hwnc, expected_batch: int) -> None:
         self.rows = rows
         vectors = rows.count * rows.batch
         # The number of vectors is a known factor times what is symbolic, which cannot be divided.

@@ -1,4 +1,4 @@
-"""Carries out a Plan: rewrites its nodes to work in the row layout, with conversions where layouts meet."""
+"""Carries out a LayoutAssignment: rewrites its nodes to work in HWNC, with conversions where layouts meet."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -9,8 +9,8 @@ from netc.compiler.passes.rewrite import Results, rewrite
 from netc.compiler.targets.cpu import pools
 from netc.compiler.targets.cpu.conv.methods import absorbs, from_taps, to_taps
 from netc.compiler.targets.cpu.conv.strips import Epilogue
-from netc.compiler.targets.cpu.hwnc import ZERO, Rows, Wide, fixed, sum_rows
-from netc.compiler.targets.cpu.plan import Plan, varies_in_space
+from netc.compiler.targets.cpu.hwnc import ZERO, Hwnc, Wide, fixed, sum_rows
+from netc.compiler.targets.cpu.layout_assignment import LayoutAssignment, varies_in_space
 from netc.spec.ir import dims
 from netc.spec.ir.graph import Graph, Node, Primitive, Value
 from netc.spec.ir.primitives.convolution import Conv, ConvKernels, ConvTranspose
@@ -20,30 +20,32 @@ from netc.spec.ir.primitives.pooling import AvgPool, AvgPoolGradient, MaxPool, M
 from netc.spec.ir.primitives.reductions import Reduce
 
 
-def to_rows(graph: Graph, plan: Plan) -> Graph:
-    return rewrite(graph, _Layout(plan).rule) if plan.in_rows else graph
+def to_hwnc(graph: Graph, assignment: LayoutAssignment) -> Graph:
+    return rewrite(graph, _Layout(assignment).rule) if assignment.in_hwnc else graph
 
 
 class _Layout:
-    """Nodes still give results in the documented layout. Conversions that nothing reads drop out."""
+    """Nodes still give results in NCHW. Conversions that nothing reads drop out."""
 
-    def __init__(self, plan: Plan) -> None:
-        self.plan = plan
-        # By value of the old graph: what it has become, and that in rows.
+    def __init__(self, assignment: LayoutAssignment) -> None:
+        self.assignment = assignment
+        # By value of the old graph: what it has become, and that in HWNC.
         self.new: dict[Value, Value] = {}
-        self.rows: dict[Value, Rows] = {}
-        nodes = [node for node in plan.nodes if node in plan.in_rows]
+        self.rows: dict[Value, Hwnc] = {}
+        nodes = [node for node in assignment.nodes if node in assignment.in_hwnc]
         # Activations and pools that ran as part of their convolution.
-        self.absorbed: dict[Node, Rows] = {}
+        self.absorbed: dict[Node, Hwnc] = {}
         # The two gradients of one convolution share their work on the upstream gradient.
         for_kernels = {
-            (n.inputs[1], n.op.window, plan.methods[n]): n for n in nodes if isinstance(n.op, ConvKernels)
+            (n.inputs[1], n.op.window, assignment.methods[n]): n
+            for n in nodes
+            if isinstance(n.op, ConvKernels)
         }
         self.partners = {
             node: partner
             for node in nodes
             if isinstance(node.op, ConvTranspose)
-            and (partner := for_kernels.get((node.inputs[0], node.op.window, plan.methods[node])))
+            and (partner := for_kernels.get((node.inputs[0], node.op.window, assignment.methods[node])))
             and partner.inputs[0].shape == node.output.shape
             and partner.inputs[0].node.serial < node.serial < partner.serial
         }
@@ -52,44 +54,44 @@ class _Layout:
 
     def rule(self, node: Node, inputs: list[Value]) -> Results:
         self.new.update(zip(node.inputs, inputs, strict=True))
-        if node not in self.plan.in_rows:
+        if node not in self.assignment.in_hwnc:
             return None
         results = [self.absorbed[node]] if node in self.absorbed else self._lower(node, inputs)
         if isinstance(results, Value):
             return reshape(results, node.output.shape)
         self.rows.update(zip(node.outputs, results, strict=True))
-        return [rows.planes() for rows in results]
+        return [rows.nchw() for rows in results]
 
-    def _rows(self, value: Value) -> Rows:
+    def _rows(self, value: Value) -> Hwnc:
         if value not in self.rows:
-            self.rows[value] = Rows.of(self.new[value])
+            self.rows[value] = Hwnc.of(self.new[value])
         return self.rows[value]
 
-    def _base(self, operands: list[Rows]) -> Rows:
+    def _base(self, operands: list[Hwnc]) -> Hwnc:
         """The order of rows that operands meet in: the one that most convolutions have given so far."""
         return min(operands, key=lambda x: (not x.is_dense, -self.orders[x.order], x.value.node.serial)).dense
 
-    def _wide(self, rows: Rows) -> Wide:
-        return Wide(rows, self.plan.expected(rows.batch))
+    def _wide(self, rows: Hwnc) -> Wide:
+        return Wide(rows, self.assignment.expected(rows.batch))
 
-    def _lower(self, node: Node, inputs: list[Value]) -> Sequence[Rows] | Value:
+    def _lower(self, node: Node, inputs: list[Value]) -> Sequence[Hwnc] | Value:
         op, sizes = node.op, fixed(node.output.shape[2:])
         if isinstance(op, Elementwise):
             return [self._elementwise(node, inputs)]
         if isinstance(op, Broadcast):
-            return [Rows(reshape(inputs[0], (1, *node.output.shape[:2])), np.zeros(sizes, int))]
+            return [Hwnc(reshape(inputs[0], (1, *node.output.shape[:2])), np.zeros(sizes, int))]
         x = self._rows(node.inputs[0])
         match op:
             case Conv(window):
-                followers, finish = self._finish(node, *inputs[2:])
-                y = self.plan.methods[node].forward(x, to_taps(inputs[1]), window, sizes, finish)
+                followers, epilogue = self._epilogue(node, *inputs[2:])
+                y = self.assignment.methods[node].forward(x, to_taps(inputs[1]), window, sizes, epilogue)
                 self.absorbed |= dict.fromkeys(followers, y)
                 self.orders[y.order] += 1
                 return [y]
             case ConvTranspose(window):
                 partner = self.partners.get(node)
                 saved = self._rows(partner.inputs[0]) if partner and partner.inputs[0] in self.new else None
-                spread, for_taps = self.plan.methods[node].backward(
+                spread, for_taps = self.assignment.methods[node].backward(
                     x, to_taps(inputs[1]), saved, window, sizes
                 )
                 assert spread is not None
@@ -100,7 +102,7 @@ class _Layout:
                 taps = self.kernel_gradients.get(node)
                 taps = (
                     taps
-                    or self.plan.methods[node].backward(
+                    or self.assignment.methods[node].backward(
                         self._rows(node.inputs[1]), None, x, window, x.table.shape
                     )[1]
                 )
@@ -122,14 +124,14 @@ class _Layout:
                 return [x.holding(part) for part in split(x.value, widths, 2)]
             case Pad(amounts):
                 return [
-                    Rows(
+                    Hwnc(
                         x.value, np.pad(x.table, [fixed(pair) for pair in amounts[2:]], constant_values=ZERO)
                     )
                 ]
             case Slice(bounds):
                 cuts = {axis - 2: slice(start, stop) for axis, start, stop in bounds}
                 return [
-                    Rows(x.value, x.table[tuple(cuts.get(axis, slice(None)) for axis in range(x.table.ndim))])
+                    Hwnc(x.value, x.table[tuple(cuts.get(axis, slice(None)) for axis in range(x.table.ndim))])
                 ]
         assert isinstance(op, Reduce)
         x = x.dense
@@ -140,25 +142,25 @@ class _Layout:
         )
         return summed if op.kind == "Sum" else summed / dims.product(op.across(node))
 
-    def _biased(self, y: Rows, bias: Value) -> Rows:
+    def _biased(self, y: Hwnc, bias: Value) -> Hwnc:
         wide = self._wide(y)
         return y.holding(wide.view(y.value) + wide.spread(bias))
 
-    def _finish(self, conv: Node, bias: Value | None = None) -> tuple[list[Node], Epilogue]:
+    def _epilogue(self, conv: Node, bias: Value | None = None) -> tuple[list[Node], Epilogue]:
         """The activation and the pool that alone read a convolution's result, and how to apply them."""
         activation, reader = (
-            node if node in self.plan.in_rows else None for node in self.plan.followers(conv)
+            node if node in self.assignment.in_hwnc else None for node in self.assignment.followers(conv)
         )
         pool = reader.op if reader and isinstance(reader.op, MaxPool | AvgPool) else None
         stays_apart = activation is None and reader is not None and reader.inputs[0] is not conv.output
-        if pool and (stays_apart or not absorbs(self.plan.methods[conv], pool.window)):
+        if pool and (stays_apart or not absorbs(self.assignment.methods[conv], pool.window)):
             pool = None
 
-        def activated(y: Rows, bias: Value | None) -> Rows:
+        def activated(y: Hwnc, bias: Value | None) -> Hwnc:
             y = self._biased(y, bias) if bias else y
             return y.holding(activation.op(self._wide(y).view(y.value))) if activation else y
 
-        def apply(y: Rows, bias: Value | None) -> Rows:
+        def apply(y: Hwnc, bias: Value | None) -> Hwnc:
             if isinstance(pool, MaxPool) and (activation is None or _rises(activation.op)):
                 return activated(pools.max_pool(y, pool.window), bias)
             y = activated(y, bias)
@@ -171,7 +173,7 @@ class _Layout:
         followers = [node for node in (activation, reader if pool else None) if node]
         return followers, Epilogue(bias, apply, pool.window.kernel if pool else None)
 
-    def _elementwise(self, node: Node, inputs: list[Value]) -> Rows:
+    def _elementwise(self, node: Node, inputs: list[Value]) -> Hwnc:
         y = node.output
         base = self._base([self._rows(x) for x in node.inputs if x.shape == y.shape])
         wide = self._wide(base)

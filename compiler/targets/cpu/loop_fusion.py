@@ -30,7 +30,7 @@ _LARGE = 300_000
 _SUMMED_ROWS = 8
 
 
-def in_loops(graph: Graph, sizes: Mapping[str, int]) -> Graph:
+def fuse_loops(graph: Graph, sizes: Mapping[str, int]) -> Graph:
     return _Fuser(graph, sizes).fused()
 
 
@@ -43,7 +43,7 @@ class _Fuser:
 
     def __init__(self, graph: Graph, sizes: Mapping[str, int]) -> None:
         self.graph, self.sizes = graph, sizes
-        self.statics = ConstantAnalysis(graph)
+        self.constants = ConstantAnalysis(graph)
         self.nodes = [node for node in graph.nodes() if not isinstance(node.op, Reshape)]
         # ONNX Runtime merges these into a convolution with constant kernels, or keeps them in its layout.
         self.blocked: set[Node] = set()
@@ -51,7 +51,7 @@ class _Fuser:
             follows = isinstance(node.op, Elementwise | Concat | Pool) and any(
                 x.node in self.blocked for x in node.inputs
             )
-            if follows or (isinstance(node.op, Conv) and node.inputs[1] in self.statics):
+            if follows or (isinstance(node.op, Conv) and node.inputs[1] in self.constants):
                 self.blocked.add(node)
         # For each node that can work piece by piece: which of its inputs it reads in pieces.
         self.cut = {
@@ -71,7 +71,7 @@ class _Fuser:
     def _cut_inputs(self, node: Node) -> list[bool] | None:
         op = node.op
         y = node.inputs[0] if isinstance(op, SumRows | Split) else node.output
-        if not y.shape or not isinstance(y.shape[0], int) or self._floats(y) < _LARGE or y in self.statics:
+        if not y.shape or not isinstance(y.shape[0], int) or self._floats(y) < _LARGE or y in self.constants:
             return None
         match op:
             case Elementwise():

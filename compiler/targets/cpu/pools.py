@@ -1,4 +1,4 @@
-"""Pools and their gradients in the row layout."""
+"""Pools and their gradients in HWNC."""
 
 import math
 from collections.abc import Sequence
@@ -8,42 +8,42 @@ import numpy as np
 
 from netc.compiler.targets.cpu.conv.im2col import patch_rows
 from netc.compiler.targets.cpu.elementwise import step_at_zero
-from netc.compiler.targets.cpu.hwnc import Rows, fixed, sum_rows, summed_at, window_places
+from netc.compiler.targets.cpu.hwnc import Hwnc, fixed, sum_rows, summed_at, window_places
 from netc.spec.ir.primitives.elementwise import binary
 from netc.spec.ir.primitives.movement import reshape
 from netc.spec.ir.primitives.windows import Window
 
 
-def average_pool(x: Rows, window: Window) -> Rows:
+def average_pool(x: Hwnc, window: Window) -> Hwnc:
     sizes = fixed(window.output(x.table.shape))
     numbers = patch_rows(x, window, sizes)
     taps = reshape(x.take(numbers), (len(numbers), numbers.shape[1] * x.batch * x.channels))
-    return Rows.in_order(
+    return Hwnc.in_order(
         reshape(sum_rows(taps, 1 / len(numbers)), (numbers.shape[1], x.batch, x.channels)), sizes
     )
 
 
-def average_pool_gradient(g: Rows, window: Window, sizes: Sequence[int]) -> Rows:
+def average_pool_gradient(g: Hwnc, window: Window, sizes: Sequence[int]) -> Hwnc:
     shares = g.holding(g.value * (1 / math.prod(window.kernel)))
-    cells = patch_rows(Rows.in_order(g.value, sizes), window, g.table.shape)
+    cells = patch_rows(Hwnc.in_order(g.value, sizes), window, g.table.shape)
     return summed_at([shares.value], np.broadcast_to(g.table.reshape(-1), cells.shape), cells, sizes)
 
 
 class _MaxStage:
     """A maximum over a window that has no padding but repeats the edge, which changes no maximum."""
 
-    def __init__(self, x: Rows, window: Window) -> None:
+    def __init__(self, x: Hwnc, window: Window) -> None:
         self.sizes = x.table.shape
         outputs = fixed(window.output(self.sizes))
         axes = zip(window.kernel, outputs, window.stride, window.pads, self.sizes, strict=True)
         places = [
             window_places(k, n, stride, -before).clip(0, size - 1) for k, n, stride, (before, _), size in axes
         ]
-        self.cells = Rows.in_order(x.value, self.sizes).at(places)
+        self.cells = Hwnc.in_order(x.value, self.sizes).at(places)
         self.taps = [x.take(row) for row in x.at(places)]
-        self.result = Rows.in_order(reduce(lambda a, b: binary("Max", a, b), self.taps), outputs)
+        self.result = Hwnc.in_order(reduce(lambda a, b: binary("Max", a, b), self.taps), outputs)
 
-    def gradient(self, g: Rows) -> Rows:
+    def gradient(self, g: Hwnc) -> Hwnc:
         # Each tap that equals the maximum takes what is left, so a tie goes to the first.
         left, shares = g.ordered_as(self.result), []
         for tap in self.taps[:-1]:
@@ -53,7 +53,7 @@ class _MaxStage:
         return summed_at([*shares, left], numbers, self.cells, self.sizes)
 
 
-def _max_stages(x: Rows, window: Window) -> list[_MaxStage]:
+def _max_stages(x: Hwnc, window: Window) -> list[_MaxStage]:
     """Overlapping windows go axis by axis; with the last axis first, ties fall as in one window."""
     if all(k <= stride for k, stride in zip(window.kernel, window.stride, strict=True)):
         return [_MaxStage(x, window)]
@@ -68,11 +68,11 @@ def _max_stages(x: Rows, window: Window) -> list[_MaxStage]:
     return stages
 
 
-def max_pool(x: Rows, window: Window) -> Rows:
+def max_pool(x: Hwnc, window: Window) -> Hwnc:
     return _max_stages(x, window)[-1].result
 
 
-def max_pool_gradient(x: Rows, g: Rows, window: Window) -> Rows:
+def max_pool_gradient(x: Hwnc, g: Hwnc, window: Window) -> Hwnc:
     """It builds the forward stages again, and merging duplicates leaves one copy of them."""
     for stage in reversed(_max_stages(x, window)):
         g = stage.gradient(g)

@@ -51,7 +51,7 @@ def regroup_products(graph: Graph, sizes: Mapping[str, int]) -> Graph:
 
     An unrolled step becomes one product per gate, over the step's input and state together.
     """
-    statics, uses = ConstantAnalysis(graph), use_counts(graph)
+    constants, uses = ConstantAnalysis(graph), use_counts(graph)
 
     def stored(y: Value) -> bool:
         inputs = y.node.inputs
@@ -59,7 +59,7 @@ def regroup_products(graph: Graph, sizes: Mapping[str, int]) -> Graph:
             isinstance(y.op, Linear)
             and y.rank == 2
             and len(inputs) == 3
-            and all(x in statics for x in inputs[1:])
+            and all(x in constants for x in inputs[1:])
         )
 
     def rule(node: Node, inputs: list[Value]) -> Results:
@@ -68,7 +68,7 @@ def regroup_products(graph: Graph, sizes: Mapping[str, int]) -> Graph:
             return None
         x, matrix, bias = inputs[-1].node.inputs
         if isinstance(op, Linear):
-            if len(inputs) < 3 or inputs[1] not in statics:
+            if len(inputs) < 3 or inputs[1] not in constants:
                 return None
             if is_zeros(state := inputs[0]):
                 return inputs[2]

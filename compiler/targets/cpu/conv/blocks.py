@@ -13,7 +13,7 @@ import numpy as np
 from netc.compiler.passes.constant_folding import array
 from netc.compiler.targets.cpu.conv.im2col import Im2col
 from netc.compiler.targets.cpu.conv.strips import Epilogue, Strips
-from netc.compiler.targets.cpu.hwnc import ZERO, Rows, fixed, look_up, window_places
+from netc.compiler.targets.cpu.hwnc import ZERO, Hwnc, fixed, look_up, window_places
 from netc.spec.ir.graph import Value
 from netc.spec.ir.primitives.indexing import Gather
 from netc.spec.ir.primitives.movement import broadcast, reshape, swap_axes, transpose
@@ -30,7 +30,7 @@ class Blocks(NamedTuple):
     def __str__(self) -> str:
         return f"blocks {'x'.join(map(str, self.tile))}"
 
-    def _inputs(self, x: Rows, window: Window, strips: Strips) -> tuple[Value, Callable[[Value], Value]]:
+    def _inputs(self, x: Hwnc, window: Window, strips: Strips) -> tuple[Value, Callable[[Value], Value]]:
         axes = zip(
             fixed(window.covered(self.tile)), strips.tiles, self.tile, window.stride, window.pads, strict=True
         )
@@ -47,32 +47,32 @@ class Blocks(NamedTuple):
         axes = zip(self.tile, fixed(window.covered(self.tile)), window.stride, strict=True)
         return look_up(table, [window_places(m, n, 1, 0, -stride) for m, n, stride in axes])
 
-    def forward(self, x: Rows, taps: Value, window: Window, sizes: Sequence[int], finish: Epilogue) -> Rows:
+    def forward(self, x: Hwnc, taps: Value, window: Window, sizes: Sequence[int], epilogue: Epilogue) -> Hwnc:
         strips, numbers = Strips(sizes, self.tile, self.strip), self._taps(window)
         (table, columns), (cells, inputs) = self._inputs(x, window, strips), numbers.shape
         filters, width = taps.shape[2], strips.length * x.batch
-        spread = transpose(Rows.in_order(taps, fixed(taps.shape[:1])).take(numbers), [0, 3, 1, 2])
+        spread = transpose(Hwnc.in_order(taps, fixed(taps.shape[:1])).take(numbers), [0, 3, 1, 2])
         matrix = reshape(spread, (cells * filters, inputs * x.channels))
 
-        def strip(places: Value) -> tuple[Rows, None]:
+        def strip(places: Value) -> tuple[Hwnc, None]:
             y = matmul(matrix, columns(places))
-            if finish.bias is not None:
-                y += reshape(broadcast(finish.bias, (cells, filters)), (cells * filters, 1))
+            if epilogue.bias is not None:
+                y += reshape(broadcast(epilogue.bias, (cells, filters)), (cells * filters, 1))
             # Only what is left after the pool is transposed.
-            done = finish.apply(Rows.in_order(reshape(y, (cells, filters * width, 1)), self.tile), None)
-            return Rows(swap_axes(reshape(done.value, (done.count, filters, width))), done.table), None
+            done = epilogue.apply(Hwnc.in_order(reshape(y, (cells, filters * width, 1)), self.tile), None)
+            return Hwnc(swap_axes(reshape(done.value, (done.count, filters, width))), done.table), None
 
-        y, _ = strips.run(strip, [table], finish.sizes(sizes))
+        y, _ = strips.run(strip, [table], epilogue.sizes(sizes))
         assert y is not None
         return y
 
     def backward(
-        self, g: Rows, taps: Value | None, x: Rows | None, window: Window, sizes: Sequence[int]
-    ) -> tuple[Rows | None, Value | None]:
+        self, g: Hwnc, taps: Value | None, x: Hwnc | None, window: Window, sizes: Sequence[int]
+    ) -> tuple[Hwnc | None, Value | None]:
         for_input = self._for_input(g, taps, window, sizes) if taps else None
         return for_input, self._for_taps(g, x, window) if x else None
 
-    def _for_input(self, g: Rows, taps: Value, window: Window, sizes: Sequence[int]) -> Rows | None:
+    def _for_input(self, g: Hwnc, taps: Value, window: Window, sizes: Sequence[int]) -> Hwnc | None:
         if set(window.stride) != {1}:
             return Im2col(self.strip).backward(g, taps, None, window, sizes)[0]
         # A convolution with flipped kernels, over all the padding that the forward one lacks.
@@ -82,7 +82,7 @@ class Blocks(NamedTuple):
         )
         return self.forward(g, flipped, window._replace(pads=pads), sizes, Epilogue())
 
-    def _for_taps(self, g: Rows, x: Rows, window: Window) -> Value:
+    def _for_taps(self, g: Hwnc, x: Hwnc, window: Window) -> Value:
         strips, numbers = Strips(g.table.shape, self.tile, self.strip), self._taps(window)
         (table, columns), (cells, inputs) = self._inputs(x, window, strips), numbers.shape
         rows = strips.cut(
@@ -104,7 +104,7 @@ class Blocks(NamedTuple):
         return reshape(summed, (len(belongs), x.channels, g.channels))
 
 
-def _columns(x: Rows, numbers: np.ndarray) -> tuple[Value, Callable[[Value], Value]]:
+def _columns(x: Hwnc, numbers: np.ndarray) -> tuple[Value, Callable[[Value], Value]]:
     """For rows [strips, inputs, tiles]: a table, and a function from its slice to [inputs * C, tiles * N]."""
     source, places = x.by_channel(numbers)
     shape = (numbers.shape[1] * x.channels, numbers.shape[2] * x.batch)

@@ -1,4 +1,4 @@
-"""Any convolution in the row layout: gather each output's patch of inputs, and multiply."""
+"""Any convolution in HWNC: gather each output's patch of inputs, and multiply."""
 
 import itertools
 import math
@@ -9,7 +9,7 @@ import numpy as np
 
 from netc.compiler.passes.constant_folding import array
 from netc.compiler.targets.cpu.conv.strips import Epilogue, Strips
-from netc.compiler.targets.cpu.hwnc import ZERO, Rows, window_places
+from netc.compiler.targets.cpu.hwnc import ZERO, Hwnc, window_places
 from netc.spec.ir.graph import Value
 from netc.spec.ir.primitives.indexing import Gather
 from netc.spec.ir.primitives.leaves import Iota
@@ -18,7 +18,7 @@ from netc.spec.ir.primitives.products import OuterSum, linear, matmul
 from netc.spec.ir.primitives.windows import Window
 
 
-def patch_rows(x: Rows, window: Window, sizes: Sequence[int]) -> np.ndarray:
+def patch_rows(x: Hwnc, window: Window, sizes: Sequence[int]) -> np.ndarray:
     """[taps, outputs]: the row that each tap of each output reads."""
     axes = zip(window.kernel, sizes, window.stride, window.pads, window.dilation, strict=True)
     return x.at([window_places(k, n, stride, -before, d) for k, n, stride, (before, _), d in axes])
@@ -29,7 +29,7 @@ def is_pointwise(window: Window) -> bool:
 
 
 def phases(
-    g: Rows, window: Window, sizes: Sequence[int]
+    g: Hwnc, window: Window, sizes: Sequence[int]
 ) -> tuple[list[tuple[np.ndarray, np.ndarray]], np.ndarray]:
     """Groups the input's positions by the taps that read them, which a stride makes differ.
 
@@ -62,45 +62,45 @@ class Im2col(NamedTuple):
     strip: int
 
     def __str__(self) -> str:
-        return "patches"
+        return "im2col"
 
-    def forward(self, x: Rows, taps: Value, window: Window, sizes: Sequence[int], finish: Epilogue) -> Rows:
+    def forward(self, x: Hwnc, taps: Value, window: Window, sizes: Sequence[int], epilogue: Epilogue) -> Hwnc:
         matrix = reshape(taps, (taps.shape[0] * taps.shape[1], taps.shape[2]))
         if is_pointwise(window):
-            return finish(x.dense.holding(matmul(x.dense.matrix(), matrix)))
+            return epilogue(x.dense.holding(matmul(x.dense.matrix(), matrix)))
         # With a pool to follow, a tile is one of its windows.
-        tile = finish.pool or (1,) * len(sizes)
-        strips = Strips(finish.sizes(sizes), (1,) * len(sizes), max(1, self.strip // math.prod(tile)))
+        tile = epilogue.pool or (1,) * len(sizes)
+        strips = Strips(epilogue.sizes(sizes), (1,) * len(sizes), max(1, self.strip // math.prod(tile)))
         axes = zip(tile, strips.tiles, strict=True)
-        outputs = Rows.in_order(x.value, sizes).at([window_places(side, n, side, 0) for side, n in axes])
+        outputs = Hwnc.in_order(x.value, sizes).at([window_places(side, n, side, 0) for side, n in axes])
         numbers = patch_rows(x, window, sizes)[:, strips.cut(outputs).reshape(strips.count, -1)].swapaxes(
             0, 1
         )
-        return self._times(x, numbers, matrix, strips, tile, finish, finish.sizes(sizes))
+        return self._times(x, numbers, matrix, strips, tile, epilogue, epilogue.sizes(sizes))
 
     def _times(
         self,
-        x: Rows,
+        x: Hwnc,
         numbers: np.ndarray,
         matrix: Value,
         strips: Strips,
         tile: Sequence[int],
-        finish: Epilogue,
+        epilogue: Epilogue,
         sizes: Sequence[int],
-    ) -> Rows:
+    ) -> Hwnc:
         table, patches = self._reader(x, numbers)
 
-        def strip(places: Value) -> tuple[Rows, None]:
+        def strip(places: Value) -> tuple[Hwnc, None]:
             y = reshape(
                 matmul(patches(places), matrix), (math.prod(tile), strips.length * x.batch, matrix.shape[1])
             )
-            return finish(Rows.in_order(y, tile)), None
+            return epilogue(Hwnc.in_order(y, tile)), None
 
         y, _ = strips.run(strip, [table], sizes)
         assert y is not None
         return y
 
-    def _reader(self, x: Rows, numbers: np.ndarray) -> tuple[Value, Callable[[Value], Value]]:
+    def _reader(self, x: Hwnc, numbers: np.ndarray) -> tuple[Value, Callable[[Value], Value]]:
         """For rows [strips, taps, outputs]: a table, and what reads its slice as [outputs * N, taps * C]."""
         _, taps, outputs = numbers.shape
         shape = (outputs * x.batch, taps * x.channels)
@@ -112,17 +112,17 @@ class Im2col(NamedTuple):
         return table, lambda table: reshape(Gather(0)(source, table), shape)
 
     def backward(
-        self, g: Rows, taps: Value | None, x: Rows | None, window: Window, sizes: Sequence[int]
-    ) -> tuple[Rows | None, Value | None]:
+        self, g: Hwnc, taps: Value | None, x: Hwnc | None, window: Window, sizes: Sequence[int]
+    ) -> tuple[Hwnc | None, Value | None]:
         for_input = self._for_input(g, taps, window, sizes) if taps else None
         return for_input, self._for_taps(g, x, window) if x else None
 
-    def _for_input(self, g: Rows, taps: Value, window: Window, sizes: Sequence[int]) -> Rows:
+    def _for_input(self, g: Hwnc, taps: Value, window: Window, sizes: Sequence[int]) -> Hwnc:
         _, channels, filters = taps.shape
         if is_pointwise(window):
             return g.dense.holding(linear(g.dense.matrix(), reshape(taps, (channels, filters))))
         groups, table = phases(g, window, sizes)
-        parts: list[Rows] = []
+        parts: list[Hwnc] = []
         rows = []
         for chosen, numbers in groups:
             matrix = reshape(
@@ -134,9 +134,9 @@ class Im2col(NamedTuple):
             )
             rows.append(part.table + sum(earlier.count for earlier in parts))
             parts.append(part)
-        return Rows(concat([part.value for part in parts], 0), np.append(np.concatenate(rows), ZERO)[table])
+        return Hwnc(concat([part.value for part in parts], 0), np.append(np.concatenate(rows), ZERO)[table])
 
-    def _for_taps(self, g: Rows, x: Rows, window: Window) -> Value:
+    def _for_taps(self, g: Hwnc, x: Hwnc, window: Window) -> Value:
         if is_pointwise(window):
             product = OuterSum()(x.dense.matrix(), x.dense.holding(g.ordered_as(x.dense)).matrix())
             return reshape(product, (1, *product.shape))

@@ -4,14 +4,15 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, Protocol
 
-from netc.compiler.targets.cpu import costs
+from netc.compiler.targets.cpu.conv import costs
 from netc.compiler.targets.cpu.conv.blocks import Blocks
 from netc.compiler.targets.cpu.conv.depthwise import Depthwise
 from netc.compiler.targets.cpu.conv.im2col import Im2col
-from netc.compiler.targets.cpu.conv.regrouped import Grouped, Phased, phased_window
+from netc.compiler.targets.cpu.conv.regrouped import Grouped, SpaceToDepth, phased_window
 from netc.compiler.targets.cpu.conv.strips import Epilogue
 from netc.compiler.targets.cpu.conv.winograd import MOST_POINTS, Winograd
-from netc.compiler.targets.cpu.hwnc import Rows, fixed
+from netc.compiler.targets.cpu.costs import Processor
+from netc.compiler.targets.cpu.hwnc import Hwnc, fixed
 from netc.spec.ir.graph import Value
 from netc.spec.ir.primitives.movement import reshape, transpose
 from netc.spec.ir.primitives.windows import Window
@@ -21,13 +22,12 @@ _STRIP_FLOATS = 400_000
 # Products with fewer rows than this spend more time reading their matrix than using it.
 _FEWEST_ROWS = 80
 _FEW_CHANNELS = 16
-# Measured with AVX2, against ONNX Runtime's own convolution.
-_NARROW_SHARING = 0.6
 
 
 class Convolution(NamedTuple):
     """All that the choice of a method may depend on."""
 
+    processor: Processor
     window: Window
     groups: int
     sizes: tuple[int, ...]
@@ -49,14 +49,18 @@ class Convolution(NamedTuple):
     def outputs(self) -> tuple[int, ...]:
         return fixed(self.window.output(self.sizes))
 
+    def total(self, forward: float, for_input: float, for_kernels: float) -> float:
+        """The sum of these costs, over the products that the graph has."""
+        return self.forward * forward + self.for_input * for_input + self.for_kernels * for_kernels
+
 
 class Method(Protocol):
-    def forward(self, x: Rows, taps: Value, window: Window, sizes: Sequence[int], finish: Epilogue) -> Rows:
+    def forward(self, x: Hwnc, taps: Value, window: Window, sizes: Sequence[int], epilogue: Epilogue) -> Hwnc:
         """The result, of these `sizes`. `taps` holds the kernels as [taps, C / groups, K]."""
 
     def backward(
-        self, g: Rows, taps: Value | None, x: Rows | None, window: Window, sizes: Sequence[int]
-    ) -> tuple[Rows | None, Value | None]:
+        self, g: Hwnc, taps: Value | None, x: Hwnc | None, window: Window, sizes: Sequence[int]
+    ) -> tuple[Hwnc | None, Value | None]:
         """The gradient of the input, of these `sizes`, if `taps` is given; and the taps', if `x` is."""
 
 
@@ -79,13 +83,8 @@ def from_taps(taps: Value, kernel: tuple[int, ...]) -> Value:
 Timer = Callable[[Convolution, Method | None, float], float]
 
 
-def on_narrow_cores(conv: Convolution, method: Method | None, estimate: float) -> float:
-    """The Timer for cores without AVX-512, whose arithmetic is slower but whose threads meet as quickly."""
-    return estimate * (_NARROW_SHARING if method and conv.stored and conv.threads > 1 else 1)
-
-
 def candidates(conv: Convolution) -> Iterator[tuple[Method, float]]:
-    """The methods that apply in the row layout, each with its estimated time."""
+    """The methods that apply in HWNC, each with its estimated time."""
     if conv.groups > 1 and conv.groups == conv.channels == conv.filters:
         yield Depthwise(conv.batch), costs.depthwise(conv)
         for winograd in _winograds(conv):
@@ -98,8 +97,8 @@ def candidates(conv: Convolution) -> Iterator[tuple[Method, float]]:
             yield Grouped(method, conv.groups), conv.groups * cost + costs.conversions(conv)
     else:
         window = conv.window
-        patches = Im2col(_strip(conv, math.prod(window.kernel) * conv.channels + conv.filters))
-        yield patches, costs.patches(conv, patches)
+        im2col = Im2col(_strip(conv, math.prod(window.kernel) * conv.channels + conv.filters))
+        yield im2col, costs.im2col(conv, im2col)
         for winograd in _winograds(conv):
             yield winograd, costs.winograd(conv, winograd)
         if conv.channels < _FEW_CHANNELS:
@@ -113,7 +112,7 @@ def candidates(conv: Convolution) -> Iterator[tuple[Method, float]]:
             channels = conv.channels * math.prod(conv.window.stride)
             inner = conv._replace(window=window, sizes=fixed(window.covered(conv.outputs)), channels=channels)
             for winograd in _winograds(inner):
-                yield Phased(winograd), costs.winograd(inner, winograd) + costs.phasing(inner)
+                yield SpaceToDepth(winograd), costs.winograd(inner, winograd) + costs.space_to_depth(inner)
 
 
 def _strip(conv: Convolution, floats_per_row: int) -> int:
@@ -148,15 +147,28 @@ def _winograds(conv: Convolution) -> Iterator[Winograd]:
             yield Winograd(tile, strip, "packed", 1)
 
 
-def choose(conv: Convolution, timer: Timer | None) -> tuple[Method, float]:
-    """The best method in the row layout, and how much faster it is than ONNX Runtime's own operators."""
-    timed = timer or (lambda conv, method, estimate: estimate)
-    options = []
-    for method, estimate in candidates(conv):
-        saved = costs.pooling_apart(conv) if conv.pool and absorbs(method, conv.pool) else 0
-        options.append((timed(conv, method, costs.shared(estimate, conv.threads)) - saved, method))
-    cost, method = min(options, key=lambda option: option[0])
-    return method, timed(conv, None, costs.native(conv)) - cost
+def is_tiled(method: Method) -> bool:
+    """Whether each input of a tile takes part in all its outputs, if only to cancel out."""
+    return is_tiled(method.method) if isinstance(method, Grouped) else hasattr(method, "tile")
+
+
+class Selector(NamedTuple):
+    """Chooses each convolution's method: by the processor's cost model, or by the timer if there is one."""
+
+    processor: Processor
+    timer: Timer | None
+    allows_tiles: bool
+
+    def choose(self, conv: Convolution) -> tuple[Method, float]:
+        """The best method in HWNC, and how much faster it is than ONNX Runtime's own operators."""
+        timed = self.timer or (lambda conv, method, estimate: estimate)
+        options = []
+        for method, estimate in candidates(conv):
+            if self.allows_tiles or not is_tiled(method):
+                saved = costs.pooling_apart(conv) if conv.pool and absorbs(method, conv.pool) else 0
+                options.append((timed(conv, method, costs.on_threads(conv, estimate)) - saved, method))
+        cost, method = min(options, key=lambda option: option[0])
+        return method, timed(conv, None, costs.native(conv)) - cost
 
 
 def absorbs(method: Method, pool: Window) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 
 from netc.compiler.passes.constant_folding import array
 from netc.compiler.targets.cpu.conv.strips import Epilogue
-from netc.compiler.targets.cpu.hwnc import ZERO, Rows, fixed, look_up, window_places
+from netc.compiler.targets.cpu.hwnc import ZERO, Hwnc, fixed, look_up, window_places
 from netc.spec.ir.graph import Value
 from netc.spec.ir.primitives.indexing import Gather
 from netc.spec.ir.primitives.movement import concat, reshape, split, swap_axes, transpose
@@ -30,16 +30,16 @@ class Grouped(NamedTuple):
     def _parts(self, value: Value) -> Sequence[Value]:
         return split(value, [value.shape[2] // self.groups] * self.groups, 2)
 
-    def _split(self, rows: Rows) -> list[Rows]:
+    def _split(self, rows: Hwnc) -> list[Hwnc]:
         return [rows.holding(part) for part in self._parts(rows.value)]
 
-    def forward(self, x: Rows, taps: Value, window: Window, sizes: Sequence[int], finish: Epilogue) -> Rows:
+    def forward(self, x: Hwnc, taps: Value, window: Window, sizes: Sequence[int], epilogue: Epilogue) -> Hwnc:
         groups = zip(self._split(x), self._parts(taps), strict=True)
-        return finish(_joined([self.method.forward(*group, window, sizes, Epilogue()) for group in groups]))
+        return epilogue(_joined([self.method.forward(*group, window, sizes, Epilogue()) for group in groups]))
 
     def backward(
-        self, g: Rows, taps: Value | None, x: Rows | None, window: Window, sizes: Sequence[int]
-    ) -> tuple[Rows | None, Value | None]:
+        self, g: Hwnc, taps: Value | None, x: Hwnc | None, window: Window, sizes: Sequence[int]
+    ) -> tuple[Hwnc | None, Value | None]:
         nothing = [None] * self.groups
         groups = zip(
             self._split(g),
@@ -52,7 +52,7 @@ class Grouped(NamedTuple):
         return _joined(for_input) if taps else None, concat(for_taps, 2) if x else None
 
 
-def _joined(parts: list[Rows]) -> Rows:
+def _joined(parts: list[Hwnc]) -> Hwnc:
     return parts[0].holding(concat([part.value for part in parts], 2))
 
 
@@ -61,7 +61,7 @@ def phased_window(window: Window) -> Window:
     return window.unpadded()._replace(kernel=kernel, stride=(1,) * len(kernel))
 
 
-class Phased(NamedTuple):
+class SpaceToDepth(NamedTuple):
     """Space to depth: a strided convolution is one of stride 1 over the stride's phases as channels."""
 
     method: "Method"
@@ -84,12 +84,12 @@ class Phased(NamedTuple):
             table, [window_places(stride, n, stride, -before) for stride, n, (before, _) in axes]
         ), sizes
 
-    def _input(self, x: Rows, window: Window, outputs: Sequence[int]) -> Rows:
+    def _input(self, x: Hwnc, window: Window, outputs: Sequence[int]) -> Hwnc:
         numbers, sizes = self._cells(window, x.table, outputs)
         source, places = x.by_channel(numbers)
         picked = Gather(0)(source, array(places.swapaxes(1, 2)))
         rows = swap_axes(reshape(picked, (len(numbers) * x.channels, numbers.shape[1] * x.batch)))
-        return Rows.in_order(reshape(rows, (numbers.shape[1], x.batch, rows.shape[1])), sizes)
+        return Hwnc.in_order(reshape(rows, (numbers.shape[1], x.batch, rows.shape[1])), sizes)
 
     @staticmethod
     def _places(window: Window) -> np.ndarray:
@@ -100,17 +100,17 @@ class Phased(NamedTuple):
 
     def _taps(self, taps: Value, window: Window) -> Value:
         places = self._places(window)
-        spread = Rows.in_order(taps, window.kernel).take(places)
+        spread = Hwnc.in_order(taps, window.kernel).take(places)
         return reshape(spread, (len(places), places.shape[1] * taps.shape[1], taps.shape[2]))
 
-    def forward(self, x: Rows, taps: Value, window: Window, sizes: Sequence[int], finish: Epilogue) -> Rows:
+    def forward(self, x: Hwnc, taps: Value, window: Window, sizes: Sequence[int], epilogue: Epilogue) -> Hwnc:
         return self.method.forward(
-            self._input(x, window, sizes), self._taps(taps, window), phased_window(window), sizes, finish
+            self._input(x, window, sizes), self._taps(taps, window), phased_window(window), sizes, epilogue
         )
 
     def backward(
-        self, g: Rows, taps: Value | None, x: Rows | None, window: Window, sizes: Sequence[int]
-    ) -> tuple[Rows | None, Value | None]:
+        self, g: Hwnc, taps: Value | None, x: Hwnc | None, window: Window, sizes: Sequence[int]
+    ) -> tuple[Hwnc | None, Value | None]:
         cells, inner = self._cells(window, np.arange(math.prod(sizes)).reshape(sizes), g.table.shape)
         for_input, for_taps = self.method.backward(
             g,
@@ -123,11 +123,11 @@ class Phased(NamedTuple):
             phases, channels = len(cells), for_input.channels // len(cells)
             apart = reshape(for_input.take(for_input.table), (cells.shape[1], g.batch, phases, channels))
             rows = reshape(transpose(apart, [2, 0, 1, 3]), (cells.size, g.batch, channels))
-            for_input = Rows(rows, _inverse(cells, sizes))
+            for_input = Hwnc(rows, _inverse(cells, sizes))
         if for_taps is not None:
             places = self._places(window)
             apart = reshape(for_taps, (places.size, for_taps.shape[1] // places.shape[1], g.channels))
-            for_taps = Rows.in_order(apart, [places.size]).take(_inverse(places, window.kernel).reshape(-1))
+            for_taps = Hwnc.in_order(apart, [places.size]).take(_inverse(places, window.kernel).reshape(-1))
         return for_input, for_taps
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from netc.compiler.targets.cpu.hwnc import ZERO, Rows
+from netc.compiler.targets.cpu.hwnc import ZERO, Hwnc
 from netc.spec.ir import dims
 from netc.spec.ir.graph import Value
 from netc.spec.ir.primitives.movement import reshape, zeros
@@ -18,11 +18,11 @@ class Epilogue(NamedTuple):
 
     bias: Value | None = None
     # Takes a tile's cells as positions, with the tiles merged into the batch; and the bias if it is due.
-    apply: Callable[[Rows, Value | None], Rows] = lambda rows, bias: rows
+    apply: Callable[[Hwnc, Value | None], Hwnc] = lambda rows, bias: rows
     # The side of the pool's windows, which must divide the tile's.
     pool: tuple[int, ...] | None = None
 
-    def __call__(self, rows: Rows) -> Rows:
+    def __call__(self, rows: Hwnc) -> Hwnc:
         return self.apply(rows, self.bias)
 
     def sizes(self, sizes: Sequence[int]) -> list[int]:
@@ -56,23 +56,23 @@ class Strips:
         by_lane = np.hstack([numbers, spare]).reshape(len(numbers), self.lanes, self.steps, self.length)
         return by_lane.transpose(2, 1, 0, 3).reshape(self.steps, -1, self.length)
 
-    def cells(self, value: Value, tile: Sequence[int]) -> Rows:
+    def cells(self, value: Value, tile: Sequence[int]) -> Hwnc:
         """One step's results as an image, in which the lanes' tiles lie one below the other."""
         sides = (self.lanes * tile[0], *tile[1:])
-        return Rows.in_order(reshape(value, (math.prod(sides), *value.shape[-2:])), sides)
+        return Hwnc.in_order(reshape(value, (math.prod(sides), *value.shape[-2:])), sides)
 
     def run(
         self,
-        strip: Callable[..., tuple[Rows | None, Value | None]],
+        strip: Callable[..., tuple[Hwnc | None, Value | None]],
         tables: Sequence[Value],
         sizes: Sequence[int],
         summed: dims.Shape = (),
-    ) -> tuple[Rows | None, Value | None]:
+    ) -> tuple[Hwnc | None, Value | None]:
         """Calls `strip` with a slice of each table. It gives its tiles' cells, and a term of shape `summed`.
 
         The result is the image of these `sizes`, and the sum of the terms. Either may be None.
         """
-        made: list[Rows] = []
+        made: list[Hwnc] = []
 
         def cell(sums: list[Value], items: list[Value]) -> tuple[list[Value], list[Value]]:
             cells, term = strip(*items)
@@ -85,7 +85,7 @@ class Strips:
             sums, parts = map(list, scan(cell, [zeros(summed)] if summed else [], tables))
         return self._image(parts[0], made[0], sizes) if parts else None, sums[0] if sums else None
 
-    def _image(self, y: Value, cells: Rows, sizes: Sequence[int]) -> Rows:
+    def _image(self, y: Value, cells: Hwnc, sizes: Sequence[int]) -> Hwnc:
         """The rows stay in the order in which they were made: by step, lane, cell and tile."""
         table = cells.table.reshape(self.lanes, -1, *cells.table.shape[1:])
         tile, within = zip(*map(np.divmod, np.indices(sizes), table.shape[1:]), strict=True)
@@ -93,4 +93,4 @@ class Strips:
             np.ravel_multi_index(tile, self.tiles), (self.lanes, self.steps, self.length)
         )
         shape = (self.steps * cells.count * self.length, cells.batch // self.length, cells.channels)
-        return Rows(reshape(y, shape), (step * cells.count + table[lane, *within]) * self.length + place)
+        return Hwnc(reshape(y, shape), (step * cells.count + table[lane, *within]) * self.length + place)

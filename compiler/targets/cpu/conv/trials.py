@@ -3,11 +3,11 @@
 import math
 from typing import NamedTuple
 
-from netc.compiler.pipeline import bare_outputs, finish
-from netc.compiler.targets.cpu import costs
+from netc.compiler.passes.finish import bare_outputs, finish
+from netc.compiler.targets.cpu.conv import costs
 from netc.compiler.targets.cpu.conv.methods import Convolution, Method
 from netc.compiler.targets.cpu.conv.strips import Epilogue
-from netc.compiler.targets.cpu.hwnc import Rows
+from netc.compiler.targets.cpu.hwnc import Hwnc
 from netc.spec.ir.graph import Graph, Value
 from netc.spec.ir.primitives.convolution import Conv, ConvKernels, ConvTranspose
 from netc.spec.ir.primitives.leaves import Init, Input, Weight
@@ -37,16 +37,15 @@ def trial_graph(conv: Convolution, method: Method | None) -> Trial:
         ]
         if conv.stored and conv.forward:
             # Alone, it enters and leaves the blocked layout, and has no bias or activation to absorb.
-            overhead = costs.conversions(conv) / 2 + 0.17 * conv.batch * conv.filters * math.prod(
-                conv.outputs
-            )
+            floats = conv.batch * conv.filters * math.prod(conv.outputs)
+            overhead = costs.conversions(conv) / 2 + conv.processor.blocked_epilogue * floats
     else:
         x, g = (
             Input(name, "float32", (math.prod(sizes), conv.batch, width))()
             for name, (width, sizes) in ends.items()
         )
         kernels = Weight("kernels", (math.prod(window.kernel), depth, conv.filters), Init("constant", 0))()
-        rows, upstream = Rows.in_order(x, conv.sizes), Rows.in_order(g, conv.outputs)
+        rows, upstream = Hwnc.in_order(x, conv.sizes), Hwnc.in_order(g, conv.outputs)
         y = method.forward(rows, kernels, window, conv.outputs, Epilogue())
         for_input, for_taps = method.backward(
             upstream, kernels, rows if conv.for_kernels else None, window, conv.sizes

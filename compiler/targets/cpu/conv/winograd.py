@@ -12,9 +12,9 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from netc.compiler.passes.constant_folding import array
-from netc.compiler.targets.cpu import costs
+from netc.compiler.targets.cpu.conv import costs
 from netc.compiler.targets.cpu.conv.strips import Epilogue, Strips
-from netc.compiler.targets.cpu.hwnc import ZERO, Rows, summed_at, window_places
+from netc.compiler.targets.cpu.hwnc import ZERO, Hwnc, summed_at, window_places
 from netc.spec.ir import dims
 from netc.spec.ir.graph import Value
 from netc.spec.ir.primitives.indexing import Gather
@@ -98,31 +98,31 @@ class Winograd(NamedTuple):
         axes = zip(self.tile, window.kernel, strips.tiles, window.pads, strict=True)
         return [window_places(m + r - 1, n, m, -before) for m, r, n, (before, _) in axes]
 
-    def _cells(self, rows: Rows, strips: Strips) -> np.ndarray:
+    def _cells(self, rows: Hwnc, strips: Strips) -> np.ndarray:
         places = [window_places(m, n, m, 0) for m, n in zip(self.tile, strips.tiles, strict=True)]
         return strips.cut(rows.at(places), ZERO)
 
-    def forward(self, x: Rows, taps: Value, window: Window, sizes: Sequence[int], finish: Epilogue) -> Rows:
+    def forward(self, x: Hwnc, taps: Value, window: Window, sizes: Sequence[int], epilogue: Epilogue) -> Hwnc:
         strips = self.strips(sizes)
         numbers = strips.cut(x.at(self._inputs(window, strips)))
         inputs, kernels, outputs = transforms(self.tile, window.kernel)
         filters, source = _transformed(kernels, taps), x.source(numbers)
 
-        def strip(tiles: Value) -> tuple[Rows, None]:
+        def strip(tiles: Value) -> tuple[Hwnc, None]:
             if self.filters == "packed":
                 cells = _by_lines(source, tiles, inputs, filters, outputs)
             else:
                 points = _transformed(inputs, _gathered(source, tiles, strips))
                 cells = self._outputs(points, filters, outputs, x.batch)
-            return finish(strips.cells(cells, self.tile)), None
+            return epilogue(strips.cells(cells, self.tile)), None
 
-        y, _ = strips.run(strip, [array(numbers)], finish.sizes(sizes))
+        y, _ = strips.run(strip, [array(numbers)], epilogue.sizes(sizes))
         assert y is not None
         return y
 
     def backward(
-        self, g: Rows, taps: Value | None, x: Rows | None, window: Window, sizes: Sequence[int]
-    ) -> tuple[Rows | None, Value | None]:
+        self, g: Hwnc, taps: Value | None, x: Hwnc | None, window: Window, sizes: Sequence[int]
+    ) -> tuple[Hwnc | None, Value | None]:
         inputs, kernels, outputs = transforms(self.tile, window.kernel)
         if self.adjoint:
             strips = self.strips(g.table.shape)
@@ -139,7 +139,7 @@ class Winograd(NamedTuple):
         sources = [rows.source(table) for rows, table in zip((g, x), tables, strict=False) if rows]
         filters, tile = taps and swap_axes(_transformed(kernels, taps)), [len(matrix) for matrix in out_of]
 
-        def strip(of_g: Value, of_x: Value | None = None) -> tuple[Rows | None, Value | None]:
+        def strip(of_g: Value, of_x: Value | None = None) -> tuple[Hwnc | None, Value | None]:
             points = _transformed(into, _gathered(sources[0], of_g, strips))
             for_input = (
                 strips.cells(self._outputs(points, filters, out_of, g.batch), tile) if filters else None
@@ -158,7 +158,7 @@ class Winograd(NamedTuple):
             apart = for_input.at(
                 [window_places(side, n, side, 0) for n, side in zip(strips.tiles, tile, strict=True)]
             )
-            for_input = summed_at([for_input.value], apart, Rows.in_order(g.value, sizes).at(places), sizes)
+            for_input = summed_at([for_input.value], apart, Hwnc.in_order(g.value, sizes).at(places), sizes)
         if for_points is None:
             return for_input, None
         for_taps = _transformed(_transposed(kernels), for_points)

@@ -7,6 +7,7 @@ from cpu_graphs import compare
 from netc.compiler import pipeline
 from netc.compiler.passes.rewrite import fix_sizes
 from netc.compiler.targets.cpu import loop_fusion
+from netc.compiler.targets.cpu.target import Cpu
 from netc.compiler.training import graphs
 from netc.runtime.weights.loading import load_weights
 from netc.spec.ir.primitives.scan import Scan
@@ -31,7 +32,7 @@ BODIES = [
 ]
 
 
-def in_rows(conv, method, estimate):
+def in_hwnc(conv, method, estimate):
     return 1e12 if method is None else estimate
 
 
@@ -45,7 +46,7 @@ def test_pieces_give_the_portable_gradients(body, is_fixed, monkeypatch):
     net = load_text(NET.format(body))
     weights, graph = dict(load_weights(net, None)), graphs.gradient(net, (), ["x"])
     graph = fix_sizes(graph, {"N": 5}) if is_fixed else graph
-    whole = pipeline.lower(graph, "cpu", {"N": 5}, in_rows, 1)
+    whole = pipeline.lower(graph, Cpu(timer=in_hwnc), {"N": 5}, 1)
     monkeypatch.setattr(loop_fusion, "_LARGE", 600)
     monkeypatch.setattr(loop_fusion, "_PIECE", 1200)
     data = {
@@ -53,4 +54,4 @@ def test_pieces_give_the_portable_gradients(body, is_fixed, monkeypatch):
         "label": np.arange(5) % 4,
     }
     feeds = weights | data | {"seed": np.array(0)}
-    assert scans(compare(graph, weights, feeds, in_rows, batch=5, threads=1)) > scans(whole)
+    assert scans(compare(graph, weights, feeds, in_hwnc, batch=5, threads=1)) > scans(whole)

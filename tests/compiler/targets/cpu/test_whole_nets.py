@@ -9,9 +9,9 @@ from cpu_graphs import compare
 from netc.compiler import pipeline
 from netc.compiler.onnx.files import write_model
 from netc.compiler.passes.rewrite import fix_sizes
-from netc.compiler.targets.cpu.lowering import chosen_methods
+from netc.compiler.targets.cpu.target import Cpu
 from netc.compiler.training import graphs
-from netc.runtime.backend import builder
+from netc.runtime.backend import engine
 from netc.runtime.weights.loading import load_weights
 from netc.spec.ir.primitives.convolution import Conv
 from netc.spec.ir.primitives.movement import Split
@@ -47,14 +47,14 @@ def test_the_largest_tiles_stay_within_the_bound_through_a_deep_plain_net():
     def largest_tile(conv, method, estimate):
         return 1e12 if method is None else 0 if getattr(method, "tile", ()) == (7, 7) else 1
 
-    assert set(chosen_methods(pipeline.forward_graph(net), {"N": 2}, largest_tile, 1).values()) == {
+    assert set(Cpu(timer=largest_tile).lower(pipeline.forward_graph(net), {"N": 2}, 1).methods.values()) == {
         "winograd 7x7"
     }
     compare(pipeline.forward_graph(net), *feeds_for(net, 2), largest_tile)
 
 
 def test_vgg_gets_winograd_where_it_pays_and_not_for_three_channels():
-    methods = chosen_methods(pipeline.forward_graph(load("zoo:vgg16")), {"N": 8}, None, 2)
+    methods = Cpu().lower(pipeline.forward_graph(load("zoo:vgg16")), {"N": 8}, 2).methods
     assert methods["features.0"] == "direct"
     assert all(methods[f"features.{index}"].startswith("winograd") for index in (7, 12, 19))
 
@@ -63,8 +63,9 @@ def test_the_width_of_the_cores_changes_what_runs_here_but_no_file(monkeypatch):
     net, direct = load("zoo:resnet18", {"H": 224, "W": 224}), {}
     graph = fix_sizes(pipeline.forward_graph(net), {"N": 1})
     for wide in True, False:
-        monkeypatch.setattr(builder, "_has_wide_cores", lambda wide=wide: wide)
-        graphs = builder.Builder().lowered(graph, {"N": 1}, 2), builder.Builder().inference_graph(net, 1)
+        monkeypatch.setattr(engine, "has_avx512", lambda wide=wide: wide)
+        cpu = engine.Engine(target="cpu")
+        graphs = cpu.lower(graph, {"N": 1}, 2).graph, cpu.file_graph(graph, {"N": 1})
         direct[wide] = [sum(isinstance(node.op, Conv) for node in each.nodes()) for each in graphs]
     assert direct[False][0] < direct[True][0] and direct[False][1] == direct[True][1]
 
@@ -139,13 +140,13 @@ def test_packed_filters_are_transformed_once_for_all_their_points(tmp_path):
 
     net = load_text("net n { input x: [N, 80, 8, 8] output y = x -> conv(80, 3, pad = 1, bias = false) }")
     weights = Counted(load_weights(net, None))
-    graph = pipeline.inference_graph(net, "cpu", 64, packed)
+    graph = pipeline.inference_graph(net, Cpu(timer=packed), 64)
     write_model(graph, weights, tmp_path / "model.onnx")
     assert any(isinstance(node.op, Split) for node in graph.nodes()) and weights.reads == 1
 
 
 def test_sums_that_a_direct_convolution_absorbs_stay_out_of_loops():
     net = load_text("net n { input x: [N, 1024, 14, 14] output y = (x + (x -> conv(1024, 1))) -> relu }")
-    graph = pipeline.lower(fix_sizes(pipeline.forward_graph(net), {"N": 4}), "cpu", {}, None, 1)
+    graph = pipeline.lower(fix_sizes(pipeline.forward_graph(net), {"N": 4}), "cpu", {}, 1)
     kinds = {type(node.op) for node in graph.nodes()}
     assert Conv in kinds and Scan not in kinds

@@ -11,6 +11,7 @@ from layer_cases import CASES
 from netc.compiler import pipeline
 from netc.compiler.onnx.emit import ELEMENT_TYPES, emit
 from netc.compiler.onnx.files import OPSET
+from netc.compiler.passes.finish import finish
 from netc.compiler.passes.precision import in_half_precision
 from netc.compiler.passes.recurrence_fusion import fuse_recurrence
 from netc.compiler.training.flat_update import clipping_graph, update_graph
@@ -125,5 +126,5 @@ def test_the_check_finds_what_has_no_kernel():
     x = Input("x", "int64", (3,))()
     assert without_kernel(Graph("whole", {"x": x}, {"y": unary("Relu", x)})) == {"Relu of int64"}
     relu_cells = load_text('net n { input x: [N, T, 3]  output y = x -> rnn(4, activation = "relu") }')
-    fused = fuse_recurrence(pipeline.forward_graph(relu_cells), "portable")
-    assert without_kernel(pipeline.finish(fused)) == {"RNN"}
+    fused = fuse_recurrence(pipeline.forward_graph(relu_cells))
+    assert without_kernel(finish(fused)) == {"RNN"}

@@ -9,13 +9,13 @@ import onnxruntime
 import pytest
 
 from netc.compiler import pipeline
-from netc.compiler.targets.cuda_graph import is_replayable, without_loops
+from netc.compiler.targets.graph_capture import can_capture, without_loops
 from netc.compiler.training.flat_update import update_graph
 from netc.compiler.training.optimizers import Optimizer
 from netc.runtime.backend import cuda
-from netc.runtime.backend.devices import CPU, device_of
+from netc.runtime.backend.devices import device_of
 from netc.runtime.backend.engine import Engine
-from netc.runtime.backend.session import graph_session
+from netc.runtime.backend.session import Settings
 from netc.runtime.step import updater
 from netc.runtime.step.stepper import Stepper
 from netc.runtime.weights.loading import load_weights
@@ -77,8 +77,10 @@ def machine(monkeypatch):
     return state
 
 
-def opened(machine, provider="cuda:1", tf32=False, replay=False):
-    return cuda.open_on_gpu(machine.runtime, "model.onnx", MagicMock(), device_of(provider, tf32), replay)
+def opened(machine, provider="cuda:1", tf32=False):
+    return cuda.open_on_gpu(
+        machine.runtime, "model.onnx", MagicMock(), Settings(device_of(provider), tf32=tf32)
+    )
 
 
 @pytest.mark.parametrize(
@@ -140,22 +142,22 @@ def recurrent_arrays():
     return {"x": random.random((2, 5, 3), np.float32), "y": random.random((2, 4), np.float32)}
 
 
-def test_unrolling_makes_a_recurrence_replayable_and_keeps_its_gradients():
+def test_unrolling_lets_a_recurrence_be_captured_and_keeps_its_gradients():
     net = load_text(RECURRENT, {"N": 2, "T": 5})
     arrays, graph = (
         dict(load_weights(net, None)) | recurrent_arrays(),
         pipeline.gradient_graph(net, target="cuda"),
     )
-    assert not is_replayable(graph)
+    assert not can_capture(graph)
     unrolled = without_loops(graph)
-    assert is_replayable(unrolled)
-    found, expected = (graph_session(g, {}, CPU, 1).run(arrays) for g in (unrolled, graph))
+    assert can_capture(unrolled)
+    found, expected = (Engine().load(g, {}, 1).run(arrays) for g in (unrolled, graph))
     for name in expected:
         np.testing.assert_allclose(found[name], expected[name], atol=1e-6)
 
 
 @pytest.mark.parametrize("sizes", [{"N": 2}, {"T": 5}, {"N": 2, "T": 100_000}])
-def test_what_cannot_be_replayed_keeps_its_loop(sizes):
+def test_what_cannot_be_captured_keeps_its_loop(sizes):
     graph = pipeline.gradient_graph(load_text(RECURRENT, sizes), target="cuda")
     assert without_loops(graph) is graph
 

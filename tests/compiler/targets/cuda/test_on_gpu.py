@@ -10,10 +10,8 @@ from layer_cases import CASES
 from netc.compiler import pipeline
 from netc.compiler.training.optimizers import Optimizer
 from netc.runtime.backend.cuda import nodes_on_cpu
-from netc.runtime.backend.devices import device_of
 from netc.runtime.backend.engine import Engine
 from netc.runtime.backend.executor import Executor
-from netc.runtime.backend.session import graph_session
 from netc.runtime.step.stepper import Stepper
 from netc.runtime.weights.loading import load_weights
 from netc.spec.loader import load
@@ -22,7 +20,7 @@ pytestmark = pytest.mark.cuda
 
 
 def on_gpu(graph, weights):
-    session = graph_session(graph, weights, device_of("cuda"), 1)
+    session = Engine("cuda").load(graph, weights, 1)
     assert not nodes_on_cpu(session.native)
     return session
 

@@ -1,4 +1,4 @@
-"""Chooses, over the whole graph, which nodes work in the row layout, and each convolution's method."""
+"""Chooses, over the whole graph, which nodes work in HWNC, and each convolution's method."""
 
 import math
 from collections import defaultdict
@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from netc.compiler.passes.constant_folding import ConstantAnalysis
 from netc.compiler.passes.rewrite import use_counts
 from netc.compiler.targets.cpu import costs
-from netc.compiler.targets.cpu.conv.methods import Convolution, Method, Timer, choose
+from netc.compiler.targets.cpu.conv.methods import Convolution, Method, Selector, is_tiled
 from netc.compiler.targets.cpu.hwnc import fixed
 from netc.spec.ir import dims
 from netc.spec.ir.graph import Graph, Node, Value
@@ -32,22 +32,34 @@ def varies_in_space(value: Value, image: Value) -> bool:
     return any(size != 1 for size in value.shape[2 - image.rank :])
 
 
-class Plan:
-    def __init__(self, graph: Graph, sizes: Mapping[str, int], timer: Timer | None, threads: int) -> None:
+class LayoutAssignment:
+    def __init__(self, graph: Graph, sizes: Mapping[str, int], threads: int, selector: Selector) -> None:
+        self._cpu = selector.processor
         self._threads = threads
         self._sizes = sizes
-        self._statics = ConstantAnalysis(graph)
-        self.nodes = [node for node in graph.nodes() if node.output not in self._statics]
+        self._constants = ConstantAnalysis(graph)
+        self.nodes = [node for node in graph.nodes() if node.output not in self._constants]
         uses = use_counts(graph)
         self._only_reader = {
             node.inputs[0]: node for node in self.nodes if node.inputs and uses[node.inputs[0]] == 1
         }
         self.methods: dict[Node, Method] = {}
-        # The time that each node that could work in rows would save there, conversions aside.
+        # The time that each node that could work in HWNC would save there, conversions aside.
         self._gains: dict[Node, float] = {}
-        self._choose_methods(timer)
+        self._choose_methods(selector)
         self._gains |= {node: gain for node in self.nodes if (gain := self._gain(node)) is not None}
-        self.in_rows = self._choose_layouts(graph) if self.methods else set()
+        self.in_hwnc = self._choose_layouts(graph) if self.methods else set()
+
+    def method_names(self) -> dict[str, str]:
+        """How each convolution is computed, by its layer's path."""
+        return {
+            node.origin.path: str(self.methods[node]) if node in self.in_hwnc else "direct"
+            for node in reversed(self.nodes)
+            if node in self.methods and node.origin
+        }
+
+    def is_tiled(self) -> bool:
+        return any(is_tiled(method) for node, method in self.methods.items() if node in self.in_hwnc)
 
     def expected(self, size: dims.Dim) -> int:
         return costs.expected_size(size, self._sizes)
@@ -63,7 +75,7 @@ class Plan:
     def _floats(self, value: Value) -> int:
         return self.expected(dims.product(value.shape))
 
-    def _choose_methods(self, timer: Timer | None) -> None:
+    def _choose_methods(self, selector: Selector) -> None:
         """A convolution and its gradients get one method, so that they share their transformed kernels."""
         families: dict[Convolution, list[Node]] = defaultdict(list)
         for node in self.nodes:
@@ -78,7 +90,7 @@ class Plan:
             conv = conv._replace(
                 forward=Conv in kinds, for_input=ConvTranspose in kinds, for_kernels=ConvKernels in kinds
             )
-            method, gain = choose(conv, timer)
+            method, gain = selector.choose(conv)
             self.methods |= dict.fromkeys(nodes, method)
             self._gains |= dict.fromkeys(nodes, gain / len(kinds))
 
@@ -89,20 +101,21 @@ class Plan:
         filters = self.expected(kernels.shape[0])
         pool = self.followers(node)[1] if isinstance(op, Conv) else None
         return Convolution(
+            self._cpu,
             op.window,
             op.groups,
             tuple(sizes),
             channels,
             filters,
             batch,
-            kernels in self._statics,
+            kernels in self._constants,
             self._threads,
             pool=pool.op.window if pool and isinstance(pool.op, Pool) else None,
         )
 
     def _gain(self, node: Node) -> float | None:
-        """None for a node that has no form in rows."""
-        op, y = node.op, node.output
+        """None for a node that has no form in HWNC."""
+        cpu, op, y = self._cpu, node.op, node.output
         x = node.inputs[0] if node.inputs else y
         if not is_image(x if isinstance(op, Reduce) else y):
             return None
@@ -111,73 +124,71 @@ class Plan:
             case Elementwise():
                 whole = [v for v in node.inputs if varies_in_space(v, y)]
                 fits = all(v.rank == y.rank and v.shape[2:] == y.shape[2:] for v in whole)
-                return (
-                    -0.2 * costs.sweep(self._floats(y))
-                    if fits and any(v.shape == y.shape for v in whole)
-                    else None
-                )
+                if fits and any(v.shape == y.shape for v in whole):
+                    return -cpu.hwnc_elementwise_factor * cpu.sweep(self._floats(y))
             case Concat(axis) | Split(_, axis):
                 return 0 if axis == 1 and all(map(is_image, node.inputs + node.outputs)) else None
             case Reduce("Sum" | "Mean", axes) if axes in (spatial, (0, *spatial)) and x.dtype == "float32":
-                return costs.sweep(self._floats(x))
+                return cpu.sweep(self._floats(x))
             case Broadcast() if x.rank == y.rank and x.shape[:2] == y.shape[:2] and not varies_in_space(x, y):
-                return costs.sweep(self._floats(y))
+                return cpu.sweep(self._floats(y))
             case Pad(amounts, 0) if amounts[:2] == ((0, 0), (0, 0)) and is_image(x):
-                return costs.sweep(self._floats(y))
+                return cpu.sweep(self._floats(y))
             case Slice(bounds) if (
                 bounds[0][0] >= 2 and is_image(x) and all(isinstance(n, int) for b in bounds for n in b)
             ):
-                return costs.sweep(self._floats(y))
+                return cpu.sweep(self._floats(y))
             case MaxPool(window) | AvgPool(window) if is_image(x):
-                taps = min(math.prod(window.kernel), sum(window.kernel) * 1.5) * self._floats(y)
-                blocked = x.rank == 4 and x.shape[1] % 16 == 0
-                # Threads share one operator better than a pool in rows, with its gather and its sum.
-                native = 0.06 if blocked else 0.8 if self._threads == 1 else 0.5
-                return taps * (native - (0.22 if isinstance(op, MaxPool) else 0.13))
+                taps = min(math.prod(window.kernel), sum(window.kernel) * cpu.separable_pool_factor)
+                blocked = x.rank == 4 and x.shape[1] % cpu.lanes == 0
+                plain = cpu.native_pool if self._threads == 1 else cpu.threaded_pool
+                lowered = cpu.hwnc_max_pool if isinstance(op, MaxPool) else cpu.hwnc_average_pool
+                return taps * self._floats(y) * ((cpu.blocked_pool if blocked else plain) - lowered)
             case MaxPoolGradient(window) | AvgPoolGradient(window) if is_image(x):
-                return math.prod(window.kernel) * self._floats(node.inputs[-1]) * 1.0
+                return math.prod(window.kernel) * self._floats(node.inputs[-1]) * cpu.pool_gradient_gain
         return None
 
     def _choose_layouts(self, graph: Graph) -> set[Node]:
-        """Finds, from the outputs back, what having each value in rows is worth; then decides in order."""
+        """Finds, from the outputs back, what having each value in HWNC is worth; then decides in order."""
         outputs = set(graph.outputs.values())
         worth: dict[Value, float] = defaultdict(float)
-        needed_as_planes = set(outputs)
+        needed_as_nchw = set(outputs)
         ahead = {}
         for node in reversed(self.nodes):
             if node not in self._gains:
-                needed_as_planes.update(node.inputs)
+                needed_as_nchw.update(node.inputs)
                 continue
             ahead[node] = self._gains[node]
             for y in self._images(node)[1]:
-                price = costs.conversion(self._floats(y))
+                price = self._cpu.conversion(self._floats(y))
                 ahead[node] += min(price, max(-price, worth[y])) - price * (
-                    y in needed_as_planes and worth[y] >= 0
+                    y in needed_as_nchw and worth[y] >= 0
                 )
             for x in self._images(node)[0]:
                 worth[x] += ahead[node]
 
         chosen: set[Node] = set()
-        in_rows: set[Value] = set()
-        only_rows: set[Value] = set()
+        in_hwnc: set[Value] = set()
+        only_hwnc: set[Value] = set()
         for node in self.nodes:
             if node not in self._gains:
-                only_rows.difference_update(node.inputs)
+                only_hwnc.difference_update(node.inputs)
                 continue
             inputs, results = self._images(node)
             prices = [
-                costs.conversion(self._floats(x)) * ((x in only_rows) - (x not in in_rows)) for x in inputs
+                self._cpu.conversion(self._floats(x)) * ((x in only_hwnc) - (x not in in_hwnc))
+                for x in inputs
             ]
             if ahead[node] + sum(prices) > 0:
                 chosen.add(node)
-                in_rows.update(inputs, results)
-                only_rows.update(results)
+                in_hwnc.update(inputs, results)
+                only_hwnc.update(results)
             else:
-                only_rows.difference_update(inputs)
+                only_hwnc.difference_update(inputs)
         return chosen
 
     def _images(self, node: Node) -> tuple[list[Value], list[Value]]:
-        """The inputs and results that the node's form in rows has in rows."""
+        """The inputs and results that the node's form in HWNC has in HWNC."""
         op, inputs = node.op, list(dict.fromkeys(node.inputs))
         if isinstance(op, Conv | ConvTranspose):
             inputs = inputs[:1]

@@ -1,4 +1,4 @@
-"""Readies a graph to be recorded once as a CUDA graph, which later runs replay with a single launch."""
+"""CUDA graph capture: a GPU records the kernels of one run, and later runs launch them all at once."""
 
 from netc.compiler.passes.scans import unroll_scans
 from netc.compiler.passes.simplify import simplify
@@ -9,23 +9,19 @@ from netc.spec.ir.primitives.scan import Scan
 _MOST_UNROLLED_NODES = 8000
 
 
-def gives_gradients(graph: Graph) -> bool:
-    return any(name.startswith("grad.") for name in graph.outputs)
-
-
-def is_replayable(graph: Graph) -> bool:
-    """A recording has fixed shapes and no loop."""
+def can_capture(graph: Graph) -> bool:
+    """A captured graph has fixed shapes and no loop."""
     fixed = all(isinstance(size, int) for x in graph.inputs.values() for size in x.shape)
     return fixed and not any(isinstance(node.op, Scan) for node in graph.nodes())
 
 
 def without_loops(graph: Graph) -> Graph:
-    """The graph with its scans unrolled, if that makes it replayable and not too long."""
+    """The graph with its scans unrolled, if that lets it be captured and is not too long."""
     scans = [node for node in graph.nodes() if isinstance(node.op, Scan)]
     if not scans or sum(map(_unrolled_nodes, scans)) > _MOST_UNROLLED_NODES:
         return graph
     unrolled = simplify(unroll_scans(graph, lambda node: True))
-    return unrolled if is_replayable(unrolled) else graph
+    return unrolled if can_capture(unrolled) else graph
 
 
 def _unrolled_nodes(node: Node) -> float:
