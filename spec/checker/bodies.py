@@ -169,11 +169,14 @@ class _Body:
 
     def _bind(self, statement: Statement) -> object:
         names, env = statement.names, self.env
-        match statement.value and ast.ungrouped(statement.value):
+        expr = statement.value and ast.ungrouped(statement.value)
+        labelled = expr if isinstance(expr, ast.Labelled) else None
+        match labelled.value if labelled else expr:
             case ast.Call(_, ast.Name(_, "param")) as call if (
                 len(names) == 1 and not env.holder("param") and not env.module.find("param")
             ):
-                value = self._param(names[0].text, call)
+                label = self.evaluator.label(labelled, env) if labelled else None
+                value = FAILED if label is FAILED else self._param(label or names[0].text, call)
             case _:
                 value = self._value(statement)
         for name, item in zip(names, unpack(self._match(value, statement), names), strict=True):

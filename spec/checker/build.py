@@ -59,6 +59,7 @@ class Build:
         # The sequence that each item of a scan comes from.
         self.sequences: dict[Value, Value] = {}
         self.ranges: list[Range] = []
+        self.size_bounds: set[tuple[Dim, int]] = set()
         # Sequences known to be padded, and what per-step layers made each tensor from.
         self.padded: dict[Value, Step] = {}
         self.made_from: dict[Value, Sequence[Value]] = {}

@@ -264,13 +264,19 @@ class Evaluator:
         return Series([]) if branch is None else self.evaluate(branch, env)
 
     def labelled(self, expr: ast.Labelled, env: Env) -> object:
-        fields, value = self.evaluate_all(list(expr.fields), env), self.evaluate(expr.value, env)
-        if fields is FAILED or value is FAILED:
+        label, value = self.label(expr, env), self.evaluate(expr.value, env)
+        if label is FAILED or value is FAILED:
             return FAILED
         check_nameable(value, "a label", expr.label.span)
+        return Named(label, value)
+
+    def label(self, expr: ast.Labelled, env: Env) -> str | Failed:
+        fields = self.evaluate_all(list(expr.fields), env)
+        if fields is FAILED:
+            return FAILED
         label = label_text(expr, fields)
         self.build.spend(len(label) // 32)
-        return Named(label, value)
+        return label
 
     def chain(self, expr: ast.Chain, env: Env) -> object:
         head = self.evaluate(expr.steps[0], env)

@@ -57,6 +57,7 @@ def _attempt(request: Request, budget: Budget) -> tuple[CheckedNet | None, Step,
     name = request.definition.name
     build = Build(Step("net", name.text, "", name.span, None, []), budget)
     net, metering = None, dims.meter.set(budget.spend)
+    assuming = dims.assumed.set(build.size_bounds)
     try:
         try:
             net = _build(request, build)
@@ -66,6 +67,7 @@ def _attempt(request: Request, budget: Budget) -> tuple[CheckedNet | None, Step,
         budget.stopped = True
     finally:
         dims.meter.reset(metering)
+        dims.assumed.reset(assuming)
     return None if build.failed else net, build.root, build.diagnostics
 
 
@@ -176,6 +178,8 @@ def _finish(
         seed=build.seed,
         first_example=build.first_example,
         ranges=list(dict.fromkeys(build.ranges)),
+        size_bounds=build.size_bounds,
+        padded={},
         task=task_of(build),
         root=root,
         warnings=[],

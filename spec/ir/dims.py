@@ -22,6 +22,8 @@ _remembered = lru_cache(maxsize=1024, typed=True)
 
 # While a spec is checked, this counts the arithmetic against the limit on evaluation steps.
 meter: ContextVar[Callable[[int], None] | None] = ContextVar("meter", default=None)
+# While a net is built, this collects (size, bound) for each symbolic size that is taken to be `bound` or more.
+assumed: ContextVar[set[tuple[Dim, int]] | None] = ContextVar("assumed", default=None)
 
 
 class Atom(NamedTuple):
@@ -96,9 +98,11 @@ class Symbolic:
         return -self + other
 
     def __floordiv__(self, other: Dim) -> Dim:
+        _assume(other, 1)
         return _floor(self, other)
 
     def __rfloordiv__(self, other: int) -> Dim:
+        _assume(self, 1)
         return _floor(other, self)
 
     def __mod__(self, other: Dim) -> Dim:
@@ -152,10 +156,16 @@ def is_below(size: Dim, bound: int) -> bool:
     """Whether the size is provably less than `bound`. A size that grows with its names is assumed to fit."""
     if isinstance(size, int):
         return size < bound
+    _assume(size, bound)
     if any(atoms and (factor > 0 or not _is_natural(atoms)) for atoms, factor in size.terms.items()):
         return False
     # A name is 1 or more, and a quotient may be 0.
     return sum(f for atoms, f in size.terms.items() if all(a.numerator is None for a in atoms)) < bound
+
+
+def _assume(size: Dim, bound: int) -> None:
+    if isinstance(size, Symbolic) and (bounds := assumed.get()) is not None:
+        bounds.add((size, bound))
 
 
 def _is_natural(atoms: Product) -> bool:

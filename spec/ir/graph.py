@@ -17,7 +17,8 @@ from netc.spec.ir.dims import Dim, Shape, show
 if TYPE_CHECKING:
     from netc.spec.ir.net import Step
 
-DType: TypeAlias = Literal["float32", "int64", "bool"]
+# No spec has float16; only the compiler makes it.
+DType: TypeAlias = Literal["float32", "float16", "int64", "bool"]
 Type: TypeAlias = tuple[DType, Shape]
 Operand: TypeAlias = "Value | float | Dim"
 Gradients: TypeAlias = "Sequence[Value | None]"

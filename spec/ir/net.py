@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple
@@ -77,6 +78,10 @@ class CheckedNet:
     seed: Value
     first_example: Value
     ranges: list[Range]
+    # (size, bound) for each symbolic size that the check took to be `bound` or more.
+    size_bounds: Collection[tuple[dims.Dim, int]]
+    # Each input, target and output whose axis 1 is padded, with the input that holds its lengths.
+    padded: dict[str, str]
     task: Task
     root: Step
     warnings: list[Diagnostic]
@@ -111,6 +116,13 @@ class CheckedNet:
             case [(dims.Symbolic() as size,)] if size.text in size.names:
                 return size.text
         return None
+
+    def require_sizes(self, sizes: Mapping[str, int]) -> None:
+        """Raises SpecError if the net does not fit these sizes. The checker runs again only to word it."""
+        with suppress(ZeroDivisionError):
+            if not any(dims.is_below(dims.substitute(size, sizes), low) for size, low in self.size_bounds):
+                return
+        self.with_sizes(sizes)
 
     def with_sizes(self, sizes: Mapping[str, int]) -> CheckedNet:
         """This net with symbolic sizes fixed. Raises SpecError where, say, a kernel no longer fits."""

@@ -79,6 +79,8 @@ class Layer(BaseModel):
     name: ClassVar[str] = ""
     # The extra evaluation steps that it counts as, if it is much slower to check than `dense`.
     cost: ClassVar[int] = 0
+    # Whether `apply` keeps the padding out of its result by itself. For other layers, `spec.padding` does.
+    masks_padding: ClassVar[bool] = False
     apply: ClassVar[Callable[..., Value | Sequence[Value]]]
 
     def __init_subclass__(cls, **options: Any) -> None:

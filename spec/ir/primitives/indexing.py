@@ -5,9 +5,12 @@ from collections.abc import Iterable, Sequence
 from netc.spec.ir import dims
 from netc.spec.ir.dims import Dim
 from netc.spec.ir.graph import Gradients, Node, Primitive, Type, Value, Writer, primitive
-from netc.spec.ir.primitives.elementwise import binary, cast
+from netc.spec.ir.primitives.elementwise import Elementwise, binary, cast, where
 from netc.spec.ir.primitives.leaves import Iota
 from netc.spec.ir.primitives.movement import along, broadcast, replace_axis, reshape, zeros
+
+# An index that is outside every table, also when counted from the end.
+_NOWHERE = -(2**62)
 
 
 @primitive
@@ -61,6 +64,31 @@ class ScatterAdd(Primitive):
 
     def emit(self, writer: Writer, node: Node, *inputs: str) -> str:
         return writer.op("ScatterElements", *inputs, axis=self.axis, reduction="add")
+
+
+@primitive
+class InRange(Elementwise):
+    """Its int64 input, unchanged. A value outside `low` to `high` makes the session fail."""
+
+    low: int
+    high: Dim
+
+    def expand(self, x: Value) -> Value:
+        # ONNX has no assertion, but Gather must refuse an index outside its table.
+        return Gather(0)(Iota(self.high + 1)(), _at_least(x, self.low))
+
+
+def in_range(x: Value, low: int, high: Dim) -> Value:
+    return InRange(low, high)(x)
+
+
+def non_negative(indices: Value) -> Value:
+    """For Gather and Pick, which then fail on a negative index. ONNX would count it from the end."""
+    return _at_least(indices, 0)
+
+
+def _at_least(indices: Value, low: int) -> Value:
+    return where(binary("Less", indices, low), _NOWHERE, indices)
 
 
 def one_hot(indices: Value, size: Dim, axis: int) -> Value:

@@ -67,6 +67,7 @@ def test_names_in_a_chain(chain, expected):
         ("shared t = dense(8) -> relu -> unit output y = x -> t -> t", "t.0 t.2.dense1"),
         ("shared t = unit output y = x -> s: (t -> t -> dense(8))", "t.dense1 s.2"),
         ("shared t = gain output y = x -> for i in range(3) { t }", "t.g"),
+        ('g = "ls{1}.gamma": param([1, 8]) output y = x * g', "ls1.gamma"),
         ("w = param([8, 8]) output y = x -> dense(8, weight = w) -> dense(8, false, weight = w)", "w dense1"),
     ],
 )
