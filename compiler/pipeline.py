@@ -63,6 +63,11 @@ def tuning_sizes(net: CheckedNet, batch: int) -> dict[str, int]:
     return {net.batch: batch} if net.batch else {}
 
 
+def nearby(batch: int) -> int:
+    """The size to tune a symbolic batch for. Sizes near each other get the same one, and share a session."""
+    return 1 << batch.bit_length() // 2 * 2
+
+
 @without_collection()
 def lower(graph: Graph, target: str | base.Target, sizes: Mapping[str, int], threads: int = 2) -> Graph:
     """`sizes` holds the values that symbolic sizes are expected to have."""

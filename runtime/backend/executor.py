@@ -13,7 +13,7 @@ from netc.compiler.parallel import data_parallel
 from netc.compiler.passes.rewrite import fix_sizes
 from netc.runtime.backend.engine import Engine
 from netc.runtime.backend.session import Session
-from netc.runtime.backend.sizes import Specialiser, nearby
+from netc.runtime.backend.sizes import Specialiser
 from netc.runtime.backend.workers import Workers, even_parts
 from netc.spec.ir.net import CheckedNet
 
@@ -86,7 +86,7 @@ class Executor:
             elif batch % chunks == 0 and (batch == 1 or not self._by_batch):
                 fixed += tuple(pipeline.tuning_sizes(self._net, each).items())
             else:
-                each = nearby(each)
+                each = pipeline.nearby(each)
             if (form := (fixed, each, chunks > 1, exact)) not in self._compiled:
                 expected = sizes | pipeline.tuning_sizes(self._net, each)
                 self._compiled[form] = self._compile(dict(fixed), expected, chunks > 1, exact)

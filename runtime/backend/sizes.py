@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from netc.compiler.pipeline import blocked_sizes
+from netc.compiler.pipeline import nearby as nearby
 from netc.runtime.backend.outliers import has_outliers
 from netc.spec.ir import dims
 from netc.spec.ir.graph import trace
@@ -63,8 +64,3 @@ class Specialiser:
         if len(self._chosen) < _MOST:
             self._chosen.add(chosen)
         return chosen if chosen in self._chosen else ()
-
-
-def nearby(batch: int) -> int:
-    """The size to tune a symbolic batch for. Sizes near each other get the same one, and share a session."""
-    return 1 << batch.bit_length() // 2 * 2
