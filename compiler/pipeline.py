@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Literal
 
 from netc.compiler.passes.finish import bare_outputs as bare_outputs
@@ -12,9 +12,10 @@ from netc.compiler.passes.simplify import fold_into_weights
 from netc.compiler.targets import base
 from netc.compiler.training import graphs
 from netc.compiler.training.optimizers import Optimizer
-from netc.spec.ir.graph import Graph, trace
+from netc.spec.ir import dims
+from netc.spec.ir.graph import Graph, Value, trace
 from netc.spec.ir.net import CheckedNet
-from netc.spec.ir.primitives.convolution import Conv
+from netc.spec.ir.primitives.convolution import Conv, ConvTranspose
 from netc.spec.ir.primitives.leaves import scalar
 from netc.spec.ir.primitives.reductions import Average
 from netc.spec.support.pauses import without_collection
@@ -74,10 +75,17 @@ def lower(graph: Graph, target: str | base.Target, sizes: Mapping[str, int], thr
     return base.as_target(target).lower(graph, sizes, threads).graph
 
 
+def convolved_inputs(inputs: Mapping[str, Value], outputs: Iterable[Value]) -> list[str]:
+    """The float inputs that reach a convolution on the way to these outputs."""
+    sources = set(
+        trace(node.inputs[0] for node in trace(outputs) if isinstance(node.op, Conv | ConvTranspose))
+    )
+    return [name for name, x in inputs.items() if x.node in sources and x.dtype == "float32"]
+
+
 def blocked_sizes(net: CheckedNet) -> list[str]:
-    """The symbolic image sizes that keep convolutions from their faster lowerings on a CPU."""
+    """The symbolic sizes of convolved images. They keep convolutions from their faster methods on a CPU."""
     roots = [*net.outputs.values(), *([net.loss] if net.loss else [])]
-    sizes = [size for node in trace(roots) if isinstance(node.op, Conv) for size in node.inputs[0].shape[2:]]
-    return [
-        name for name in net.symbols if any(name in size.names for size in sizes if not isinstance(size, int))
-    ]
+    images = [node.inputs[0] for node in trace(roots) if isinstance(node.op, Conv)]
+    names = {name for x in images for size in x.shape[2:] for name in dims.names(size)}
+    return [name for name in net.symbols if name in names]

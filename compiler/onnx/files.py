@@ -13,6 +13,7 @@ from onnx import GraphProto, ModelProto, TensorProto, helper, numpy_helper
 
 from netc.compiler.onnx.emit import ELEMENT_TYPES, emit
 from netc.compiler.passes.constant_folding import ConstantFolder
+from netc.compiler.targets.base import TESTED_INPUTS, TiledGraph
 from netc.spec.ir import dims
 from netc.spec.ir.graph import Graph, Value
 from netc.spec.ir.primitives.leaves import Weight
@@ -43,7 +44,8 @@ def write_model(
     model = ModelProto(
         ir_version=IR_VERSION, producer_name="netc", opset_import=[helper.make_opsetid("", OPSET)]
     )
-    helper.set_model_props(model, dict(metadata or {}))
+    tiled = {TESTED_INPUTS: " ".join(graph.tested)} if isinstance(graph, TiledGraph) else {}
+    helper.set_model_props(model, {**(metadata or {}), **tiled})
     pieces, data_file = _pieces_of(weights), None
     if model.ByteSize() + 16 + _graph_bytes(proto, stored) > LARGEST_FILE:
         data_file = _write_external(proto, stored, pieces, Path(os.path.realpath(path)))

@@ -1,10 +1,8 @@
 """Inference in float16. Inputs and outputs stay float32, and so does all that needs its range or digits."""
 
-from typing import cast
-
 from netc.compiler.passes.constant_folding import ConstantAnalysis
 from netc.compiler.passes.rewrite import Results, eliminate_common_subexpressions, rewrite
-from netc.spec.ir.graph import DType, Graph, Node, Value, trace
+from netc.spec.ir.graph import Graph, Node, Value, trace
 from netc.spec.ir.primitives.convolution import Conv, ConvTranspose
 from netc.spec.ir.primitives.elementwise import Binary, Cast, LeakyRelu, Unary
 from netc.spec.ir.primitives.leaves import Weight
@@ -13,8 +11,6 @@ from netc.spec.ir.primitives.pooling import AvgPool, MaxPool, Upsample
 from netc.spec.ir.primitives.products import Linear, MatMul
 from netc.spec.ir.primitives.recurrent import FusedRecurrent
 
-# No spec can name this type, and no pass but this last one meets it.
-_HALF = cast(DType, "float16")
 _WEIGHTED = (Conv, ConvTranspose, Linear, FusedRecurrent)
 # These make no value much larger than their inputs are.
 _HARMLESS = (Reshape, Transpose, Broadcast, Concat, Split, Slice, MaxPool, AvgPool, Upsample, LeakyRelu)
@@ -24,13 +20,14 @@ _HARMLESS_FUNCTIONS = ("Relu", "Sigmoid", "Tanh", "Abs", "Add", "Sub", "Max", "M
 def in_half_precision(graph: Graph) -> Graph:
     """Runs a lowered graph's products in float16, with the harmless operators between them.
 
-    Each is wrapped in casts, and a cast up drops out where it meets one down. Scans keep float32 states.
+    `Relu(Conv(x, w))` becomes `float32(Relu(Conv(float16(x), float16(w))))`: each operator is wrapped in
+    casts, and a cast up drops out where it meets one down. Scans keep float32 states.
     """
-    statics = ConstantAnalysis(graph)
+    constants = ConstantAnalysis(graph)
 
     def rule(node: Node, inputs: list[Value]) -> Results:
         follows = _is_harmless(node) and all(map(_was_half, inputs))
-        if not (follows or _is_product(node)) or node.output in statics:
+        if not (follows or _is_product(node)) or node.output in constants:
             return None
         return [Cast("float32")(y) for y in Node(node.op, [_narrowed(x) for x in inputs]).outputs]
 
@@ -50,10 +47,10 @@ def _is_harmless(node: Node) -> bool:
 
 
 def _was_half(x: Value) -> bool:
-    return isinstance(x.op, Cast) and x.node.inputs[0].dtype == _HALF
+    return isinstance(x.op, Cast) and x.node.inputs[0].dtype == "float16"
 
 
 def _narrowed(x: Value) -> Value:
     if x.dtype != "float32":
         return x
-    return x.node.inputs[0] if _was_half(x) else Cast(_HALF)(x)
+    return x.node.inputs[0] if _was_half(x) else Cast("float16")(x)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -17,6 +18,10 @@ if TYPE_CHECKING:
 Sizes = Mapping[str, int]
 
 
+# The metadata key under which a file lists the inputs that must not have outliers.
+TESTED_INPUTS = "netc.tiled_inputs"
+
+
 class Lowered(NamedTuple):
     """A graph that is ready to emit, with what its target decided."""
 
@@ -25,6 +30,13 @@ class Lowered(NamedTuple):
     methods: Mapping[str, str] = {}
     # Whether outputs are computed in tiles, within which an outlier spoils its neighbours.
     tiled: bool = False
+
+
+@dataclass
+class TiledGraph(Graph):
+    """A tiled graph for a file, which has no exact one to fall back on. It names the inputs to test."""
+
+    tested: list[str]
 
 
 class Target:

@@ -14,11 +14,14 @@ import numpy as np
 # The official wheels report usage by default, and read this only when they are imported.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
+from netc.compiler.targets.base import TESTED_INPUTS
 from netc.runtime.backend.devices import CPU, Device
+from netc.runtime.backend.outliers import has_outliers
 from netc.spec.ir import dims
 from netc.spec.ir.graph import Graph
 from netc.spec.support.errors import NetcError
 from netc.spec.support.files import scratch_folder
+from netc.spec.support.options import option
 
 try:
     import onnxruntime
@@ -140,9 +143,16 @@ class Session:
         self.inputs = _arguments(self.native.get_inputs())
         self.outputs = _arguments(self.native.get_outputs())
         self.metadata: dict[str, str] = dict(self.native.get_modelmeta().custom_metadata_map)
+        self._tested = self.inputs.keys() & self.metadata.get(TESTED_INPUTS, "").split()
 
     def run(self, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         assert not self.captured
+        for name in self._tested:
+            if has_outliers(arrays[name]):
+                raise NetcError(
+                    f"`{name}` has values far above the rest, which this file's convolutions would spread",
+                    f"run the spec with its weights, or compile it with {option('target', 'portable')}",
+                )
         with _reworded("the model cannot run on this input"):
             results = self.native.run(None, {name: arrays[name] for name in self.inputs})
         return dict(zip(self.outputs, results, strict=True))

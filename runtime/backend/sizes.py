@@ -4,13 +4,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from netc.compiler.pipeline import blocked_sizes
+from netc.compiler.pipeline import blocked_sizes, convolved_inputs
 from netc.compiler.pipeline import nearby as nearby
 from netc.runtime.backend.outliers import has_outliers
 from netc.spec.ir import dims
-from netc.spec.ir.graph import trace
 from netc.spec.ir.net import CheckedNet
-from netc.spec.ir.primitives.convolution import Conv, ConvTranspose
 
 # Each specialisation costs a compilation and a copy of the weights.
 _MOST = 6
@@ -33,11 +31,7 @@ class Specialiser:
             name for name in blocked_sizes(net) if (net.inputs | net.targets)[self._places[name][0]].rank == 4
         }
         self.varying = padded and bool({*net.symbols} - self._images - {net.batch})
-        nodes = trace([*net.outputs.values(), *([net.loss] if net.loss else [])])
-        sources = set(trace(node.inputs[0] for node in nodes if isinstance(node.op, Conv | ConvTranspose)))
-        self._convolved = [
-            name for name, x in net.inputs.items() if x.node in sources and x.dtype == "float32"
-        ]
+        self._convolved = convolved_inputs(net.inputs, [*net.outputs.values(), *filter(None, [net.loss])])
         self._checked: set[Sizes] = set()
         self._chosen: set[Sizes] = set()
 
@@ -58,7 +52,7 @@ class Specialiser:
         """The sizes to specialise on, the batch aside. Raises SpecError where the net does not fit them."""
         key = tuple(item for item in sizes.items() if item[0] != self._net.batch)
         if key not in self._checked:
-            self._net.with_sizes(dict(key))
+            self._net.require_sizes(dict(key))
             self._checked.add(key)
         chosen = tuple(item for item in key if not self.varying or item[0] in self._images)
         if len(self._chosen) < _MOST:
