@@ -1,11 +1,11 @@
 """Writes docs/layers.md from the layer classes: `python docs/generate.py`."""
 
 import inspect
-from itertools import groupby
 from pathlib import Path
+from types import ModuleType
 
-from netc.spec.layers import LAYERS, Layer
-from netc.spec.layers.weighted import Param
+from netc.spec.layers import FAMILIES, LAYERS, Layer
+from netc.spec.layers.tensors import Param
 
 PAGE = Path(__file__).with_name("layers.md")
 _INTRODUCTION = """\
@@ -27,9 +27,9 @@ weights have PyTorch's names and layouts. The [language guide](language.md) expl
 | `"zeros"`, `"ones"` | all 0, all 1 | 0 |"""
 
 
-def _family(layer: type[Layer]) -> str:
-    """The first line of its module's docstring."""
-    return (inspect.getdoc(inspect.getmodule(layer)) or "").partition("\n")[0].partition(". ")[0].rstrip(".")
+def _title(family: ModuleType) -> str:
+    """The first sentence of its docstring."""
+    return (inspect.getdoc(family) or "").partition("\n")[0].partition(". ")[0].rstrip(".")
 
 
 def _entry(layer: type[Layer]) -> str:
@@ -44,9 +44,11 @@ def _entry(layer: type[Layer]) -> str:
 
 
 def page() -> str:
-    layers = list(LAYERS.values())
-    layers.insert(sum(layer.__module__ == Param.__module__ for layer in layers), Param)
-    families = [(title, list(members)) for title, members in groupby(layers, _family)]
+    layers = [Param, *LAYERS.values()]
+    families = [
+        (_title(family), [layer for layer in layers if layer.__module__ == family.__name__])
+        for family in FAMILIES
+    ]
     index = [
         f"| {title} | {', '.join(f'[{layer.name}](#{layer.name})' for layer in members)} |"
         for title, members in families

@@ -1,34 +1,31 @@
 """The built-in layers. Defining a subclass of Layer with a `name` adds it to LAYERS."""
 
-# The order is that of the reference.
-# isort: off
-from netc.spec.layers.base import LAYERS, Layer
-from netc.spec.layers import (
-    weighted,
-    pools,
-    norms,
-    activations,
-    combining,
-    shapes,
-    recurrent,
-    attention,
-    noise,
-    augment,
-    losses,
-)
+from importlib import import_module
 
-__all__ = [
-    "LAYERS",
-    "Layer",
-    "activations",
-    "attention",
-    "augment",
-    "combining",
-    "losses",
-    "noise",
-    "norms",
-    "pools",
-    "recurrent",
-    "shapes",
-    "weighted",
+from netc.spec.layers.base import LAYERS, Layer
+
+# The modules that define layers, in the order of the reference.
+FAMILIES = [
+    import_module(f"{__name__}.{name}")
+    for name in (
+        "weighted",
+        "tensors",
+        "spatial.pools",
+        "spatial.resizing",
+        "norms",
+        "activations",
+        "combining",
+        "reductions",
+        "logic",
+        "shapes",
+        "indexing",
+        "recurrent",
+        "attention",
+        "positions",
+        "noise",
+        "augment",
+        "losses",
+    )
 ]
+
+__all__ = ["FAMILIES", "LAYERS", "Layer"]

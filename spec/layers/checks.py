@@ -4,11 +4,12 @@ from collections.abc import Sequence
 
 from netc.spec.diagnostics.diagnostic import Problem
 from netc.spec.ir import dims
-from netc.spec.ir.dims import Shape
+from netc.spec.ir.dims import Dim, Shape
 from netc.spec.ir.graph import Value
 from netc.spec.ir.primitives.elementwise import cast
+from netc.spec.layers.base import Layer, Site
 
-_LAYOUTS = {2: "[N, features]", 3: "[N, C, L]", 4: "[N, C, H, W]"}
+_LAYOUTS = {2: "[N, features]", 3: "[N, C, L]", 4: "[N, C, H, W]", 5: "[N, C, D, H, W]"}
 
 
 def floats(who: str, *tensors: Value) -> None:
@@ -49,13 +50,43 @@ def ranked(who: str, x: Value, layout: str, *ranks: int, help: str | None = None
 
 
 def channels_first(who: str, x: Value, *ranks: int) -> None:
-    """A float tensor with a channel axis, and by default one or two spatial axes."""
+    """A float tensor with a channel axis, and by default one to three spatial axes."""
     floats(who, x)
-    ranks = ranks or (3, 4)
+    ranks = ranks or (3, 4, 5)
     if x.rank not in ranks:
         help = "give it spatial axes with `reshape`, or move this layer before the step that drops them"
-        advice = {2: help, 5: "it takes one or two spatial axes"}.get(x.rank)
-        ranked(who, x, " or ".join(_LAYOUTS[rank] for rank in ranks), *ranks, help=advice)
+        # Few nets have three spatial axes, so that layout is named only to those who are near it.
+        layouts = [_LAYOUTS[rank] for rank in ranks if rank < 5 or x.rank > 5]
+        ranked(who, x, " or ".join(layouts), *ranks, help=help if x.rank == 2 else None)
+
+
+def sequence(who: str, x: Value) -> None:
+    floats(who, x)
+    ranked(who, x, "[N, T, D]", 3)
+
+
+def head_depth(layer: Layer, x: Value, heads: int) -> Dim:
+    """The features of one head, in [N, T, D] or [N, heads, T, depth]."""
+    if x.rank == 4:
+        if layer.given("heads") and x.shape[1] != heads:
+            raise Problem(
+                "bad-setting", f"{x} has {x.shape[1]} heads, not {heads}", setting="heads", about=[x]
+            )
+        return x.shape[3]
+    if x.shape[2] % heads != 0:
+        raise Problem(
+            "bad-setting", f"{heads} heads do not divide the width of {x}", setting="heads", about=[x]
+        )
+    return x.shape[2] // heads
+
+
+def mask(site: Site, who: str, x: Value, help: str | None = None) -> Value:
+    """A mask as bool. Floats are refused, since some libraries mark what counts by 1 and others by 0."""
+    if x.dtype == "float32":
+        raise Problem("wrong-type", f"`{who}` takes a mask as bool or int64, not {x}", help, about=[x])
+    if x.dtype == "int64":
+        site.require_range(x, "mask value", 0, 1)
+    return cast(x, "bool")
 
 
 def axis_of(x: Value, axis: int, setting: str = "axis") -> int:
@@ -63,6 +94,20 @@ def axis_of(x: Value, axis: int, setting: str = "axis") -> int:
         help = f"its axes are 0 to {x.rank - 1}, or -1 to {-x.rank} from the end" if x.rank else None
         raise Problem("bad-setting", f"{x} has no axis {axis}", help, setting=setting, about=[x])
     return axis % x.rank
+
+
+def axes_of(x: Value, axes: int | list[int], setting: str = "axis") -> list[int]:
+    found = [axis_of(x, axis, setting) for axis in (axes if isinstance(axes, list) else [axes])]
+    if not found or len(set(found)) < len(found):
+        raise Problem("bad-setting", f"`{setting}` must list one axis or more, each once", setting=setting)
+    return found
+
+
+def last_axis_is_meant(layer: Layer, x: Value, help: str) -> None:
+    """The last axis of an image is its width, so a layer that acts on the last by default is told its axis."""
+    if x.rank == 0 or (x.rank == 4 and not layer.given("axis")):
+        message = f"`{layer.name}` acts on the last axis, so it does not take {x}"
+        raise Problem("wrong-rank", message, help if x.rank else None, about=[x])
 
 
 def broadcastable(verb: str, tensors: Sequence[Value]) -> list[Value]:

@@ -1,20 +1,15 @@
-"""Layers that join tensors, or reduce one along an axis."""
+"""Layers that join tensors."""
 
 import operator
 from functools import reduce
-from typing import Annotated
-
-from pydantic import Field
 
 from netc.spec.diagnostics.diagnostic import Problem
 from netc.spec.ir.graph import Value
-from netc.spec.ir.primitives.elementwise import cast, where
-from netc.spec.ir.primitives.movement import along, concat, replace_axis, reshape, swap_axes
-from netc.spec.ir.primitives.reductions import mean, total
-from netc.spec.ir.primitives.scan import within_lengths
+from netc.spec.ir.primitives.elementwise import binary, cast
+from netc.spec.ir.primitives.movement import concat, replace_axis, reshape
 from netc.spec.layers import checks
 from netc.spec.layers.base import Layer, Site
-from netc.spec.layers.settings import Axis, Flag
+from netc.spec.layers.settings import Axis
 
 
 class Add(Layer):
@@ -43,6 +38,22 @@ class Average(Layer):
     def apply(self, site: Site, first: Value, *others: Value) -> Value:
         tensors = checks.broadcastable("average", [first, *others])
         return cast(reduce(operator.add, tensors)) / len(tensors)
+
+
+class Maximum(Layer):
+    """The largest of a list of tensors, element by element. They broadcast as in `add`."""
+
+    name = "maximum"
+
+    def apply(self, site: Site, first: Value, *others: Value) -> Value:
+        tensors = checks.broadcastable("compare", [first, *others])
+        return reduce(lambda a, b: binary(self.name[:3].capitalize(), a, b), tensors)
+
+
+class Minimum(Maximum):
+    """The smallest of a list of tensors, element by element. They broadcast as in `add`."""
+
+    name = "minimum"
 
 
 def named_axis(layer: Layer, x: Value, axis: int) -> int:
@@ -75,43 +86,25 @@ class Concat(Layer):
         return concat([first, *others], axis)
 
 
-class _Reduction(Layer):
-    axis: Annotated[int | list[int], Field(description="an integer, or a list of them")]
-    keep: Flag = False
+class Stack(Layer):
+    """Joins tensors of one shape along a new axis, which is `axis` of the result."""
 
-    def axes(self, x: Value) -> list[int]:
-        axes = [
-            checks.axis_of(x, axis) for axis in (self.axis if isinstance(self.axis, list) else [self.axis])
-        ]
-        if not axes or len(set(axes)) < len(axes):
-            raise Problem("bad-setting", "`axis` must list one axis or more, each once", setting="axis")
-        return axes
+    name = "stack"
+    axis: Axis
 
-
-class Sum(_Reduction):
-    """The sum along one axis or several. `keep` leaves them in place with size 1."""
-
-    name = "sum"
-
-    def apply(self, site: Site, x: Value) -> Value:
-        return total(cast(x), self.axes(x), self.keep)
+    def apply(self, site: Site, first: Value, *others: Value) -> Value:
+        for x in others:
+            if (x.dtype, x.shape) != (first.dtype, first.shape):
+                message = f"cannot stack {first} and {x}"
+                raise Problem("shape-mismatch", message, "they need one type and one shape", about=[first, x])
+        parts = [unsqueezed(x, self.axis) for x in (first, *others)]
+        return concat(parts, self.axis)
 
 
-class Mean(_Reduction):
-    """The mean along one axis or several. `[x, lengths] -> mean(1)` leaves out each sequence's padding."""
-
-    name = "mean"
-
-    def apply(self, site: Site, x: Value, lengths: Value | None = None) -> Value:
-        axes = self.axes(x)
-        if lengths is not None and axes != [1]:
-            raise Problem(
-                "bad-setting", "with lengths, the mean must be over time: `mean(1)`", setting="axis"
-            )
-        if 1 in axes:
-            site.use_lengths(x, lengths)
-        if lengths is None:
-            return mean(cast(x), axes, self.keep)
-        real = reshape(swap_axes(within_lengths(x.shape[1], lengths)), x.shape[:2] + (1,) * (x.rank - 2))
-        summed = total(where(real, cast(x), 0), axes, self.keep)
-        return summed / along(cast(lengths), 0, summed.rank)
+def unsqueezed(x: Value, axis: int) -> Value:
+    """With a new axis of size 1, which is `axis` of the result."""
+    if not -x.rank - 1 <= axis <= x.rank:
+        help = f"a new axis goes at 0 to {x.rank}, or -1 to {-x.rank - 1} from the end"
+        raise Problem("bad-setting", f"{x} has no place for an axis {axis}", help, setting="axis", about=[x])
+    axis %= x.rank + 1
+    return reshape(x, (*x.shape[:axis], 1, *x.shape[axis:]))

@@ -9,11 +9,13 @@ from netc.spec.ir import dims
 from netc.spec.ir.dims import Dim
 from netc.spec.ir.graph import Node, Value
 from netc.spec.ir.primitives import normalization
+from netc.spec.ir.primitives.elementwise import binary, unary
 from netc.spec.ir.primitives.leaves import scalar, vector
-from netc.spec.ir.primitives.movement import along, reshape
+from netc.spec.ir.primitives.movement import along, broadcast, reshape, transpose, zeros
+from netc.spec.ir.primitives.reductions import mean, total
 from netc.spec.layers import checks
 from netc.spec.layers.base import Layer, Site
-from netc.spec.layers.settings import ONES, ZEROS, Amount, Count, Epsilon, Fraction, Real, Small
+from netc.spec.layers.settings import ONES, ZEROS, Amount, Axes, Count, Epsilon, Flag, Fraction, Real, Small
 
 
 def _affine(site: Site, size: Dim) -> tuple[Value, Value]:
@@ -31,7 +33,7 @@ class BatchNorm(Layer):
     momentum: Fraction = 0.1
 
     def apply(self, site: Site, x: Value) -> Value:
-        checks.channels_first(self.name, x, 2, 3, 4)
+        checks.channels_first(self.name, x, 2, 3, 4, 5)
         affine = _affine(site, checks.width(self.name, x, 1))
         stored = (
             site.statistic("running_mean", x.shape[1:2], ZEROS),
@@ -46,17 +48,53 @@ class BatchNorm(Layer):
 
 
 class LayerNorm(Layer):
-    """Normalises the last axis. Weights: `weight`, `bias`."""
+    """Normalises along `axis`, or several, which a 4-D input must name. Weights: `weight`, `bias`.
+
+    `axis = 1` normalises the channels of each pixel, as in ConvNeXt. `affine = false` leaves out both weights.
+    """
 
     name = "layernorm"
     eps: Epsilon = 1e-5
+    axis: Axes = -1
+    bias: Flag = True
+    affine: Flag = True
 
     def apply(self, site: Site, x: Value) -> Value:
-        checks.floats(self.name, x)
-        if x.rank in (0, 4):
-            message = f"`layernorm` acts on the last axis, so it does not take {x}"
-            raise Problem("wrong-rank", message, "for images, use `groupnorm(1)` or `batchnorm`", about=[x])
-        return normalization.Standardize(self.eps)(x, *_affine(site, x.shape[-1]))
+        axes = _normalised_axes(self, x, self.axis)
+        shape = tuple([x.shape[axis] for axis in axes])
+        count = dims.product(shape)
+        weight = site.weight("weight", shape, ONES) if self.affine else broadcast(scalar(1), shape)
+        bias = site.weight("bias", shape, ZEROS) if self.affine and self.bias else zeros(shape)
+        # ONNX normalises only the last axes.
+        order = [axis for axis in range(x.rank) if axis not in axes] + axes
+        moved = transpose(x, order)
+        rows = reshape(moved, (*moved.shape[: -len(axes)], count))
+        y = normalization.Standardize(self.eps)(rows, reshape(weight, [count]), reshape(bias, [count]))
+        return transpose(reshape(y, moved.shape), [order.index(axis) for axis in range(x.rank)])
+
+
+def _normalised_axes(layer: Layer, x: Value, axes: int | list[int]) -> list[int]:
+    checks.floats(layer.name, x)
+    help = f"for the channels of each pixel, write `{layer.name}(axis = 1)`; for the last axis, `axis = -1`"
+    checks.last_axis_is_meant(layer, x, help)
+    return sorted(checks.axes_of(x, axes))
+
+
+class RmsNorm(Layer):
+    """Divides by the root mean square along `axis`, which a 4-D input must name. Weights: `weight`."""
+
+    name = "rmsnorm"
+    eps: Epsilon = 1e-6
+    axis: Axes = -1
+    affine: Flag = True
+
+    def apply(self, site: Site, x: Value) -> Value:
+        axes = _normalised_axes(self, x, self.axis)
+        y = x / unary("Sqrt", mean(x * x, axes, keep=True) + self.eps)
+        if not self.affine:
+            return y
+        weight = site.weight("weight", tuple([x.shape[axis] for axis in axes]), ONES)
+        return y * reshape(weight, [x.shape[axis] if axis in axes else 1 for axis in range(axes[0], x.rank)])
 
 
 class GroupNorm(Layer):
@@ -67,14 +105,43 @@ class GroupNorm(Layer):
     eps: Epsilon = 1e-5
 
     def apply(self, site: Site, x: Value) -> Value:
-        checks.channels_first(self.name, x, 2, 3, 4)
-        weight, bias = _affine(site, checks.width(self.name, x, 1))
+        checks.channels_first(self.name, x, 2, 3, 4, 5)
+        affine = _affine(site, checks.width(self.name, x, 1))
         if x.shape[1] % self.groups:
             message = f"{self.groups} groups do not divide the {x.shape[1]} channels of {x}"
             raise Problem("bad-setting", message, setting="groups", about=[x])
-        grouped = reshape(x, (x.shape[0], self.groups, dims.product(x.shape[1:]) // self.groups))
-        y = reshape(normalization.Standardize(self.eps)(grouped), x.shape)
-        return y * along(weight, 1, x.rank) + along(bias, 1, x.rank)
+        return _in_groups(x, self.groups, self.eps, affine)
+
+
+class InstanceNorm(Layer):
+    """Normalises each channel of each example. With `affine`, it has the weights `weight` and `bias`."""
+
+    name = "instancenorm"
+    eps: Epsilon = 1e-5
+    affine: Flag = False
+
+    def apply(self, site: Site, x: Value) -> Value:
+        checks.channels_first(self.name, x)
+        channels = checks.width(self.name, x, 1)
+        return _in_groups(x, channels, self.eps, _affine(site, channels) if self.affine else None)
+
+
+def _in_groups(x: Value, groups: int, eps: float, affine: tuple[Value, Value] | None) -> Value:
+    grouped = reshape(x, (x.shape[0], groups, dims.product(x.shape[1:]) // groups))
+    y = reshape(normalization.Standardize(eps)(grouped), x.shape)
+    return y * along(affine[0], 1, x.rank) + along(affine[1], 1, x.rank) if affine else y
+
+
+class L2Normalize(Layer):
+    """Divides by the Euclidean length along `axis`, or by `eps` if that is more. A 4-D input must name its axis."""
+
+    name = "l2_normalize"
+    axis: Axes = -1
+    eps: Epsilon = 1e-12
+
+    def apply(self, site: Site, x: Value) -> Value:
+        squares = total(x * x, _normalised_axes(self, x, self.axis), keep=True)
+        return x / binary("Max", unary("Sqrt", squares), self.eps)
 
 
 class Lrn(Layer):
@@ -87,7 +154,7 @@ class Lrn(Layer):
     k: Amount = 1
 
     def apply(self, site: Site, x: Value) -> Value:
-        checks.channels_first(self.name, x)
+        checks.channels_first(self.name, x, 3, 4)
         if self.size % 2 == 0:
             raise Problem("bad-setting", f"`size` of `lrn` must be odd, not {self.size}", setting="size")
         site.count_nodes(2 * self.size)
@@ -102,7 +169,7 @@ class Normalize(Layer):
     std: Annotated[Small | list[Small], Field(description="a positive number, or one per channel")]
 
     def apply(self, site: Site, x: Value) -> Value:
-        checks.channels_first(self.name, x, 2, 3, 4)
+        checks.channels_first(self.name, x, 2, 3, 4, 5)
 
         def per_channel(setting: str, numbers: float | list[float]) -> Value:
             if not isinstance(numbers, list):

@@ -8,7 +8,7 @@ from pydantic import Field
 from netc.spec.diagnostics import limits
 from netc.spec.ir import dims
 from netc.spec.ir.dims import Shape, Symbolic
-from netc.spec.ir.graph import Value
+from netc.spec.ir.graph import DType, Value
 from netc.spec.ir.primitives.leaves import Init
 
 Positive = Annotated[int, Field(ge=1)]
@@ -25,6 +25,8 @@ Epsilon = Annotated[float, Field(ge=1e-37, lt=1, description="a small positive n
 Amount = Annotated[float, Field(ge=0, le=limits.FLOAT32, description="a number, 0 or more")]
 Fraction = Annotated[float, Field(ge=0, le=1, description="a number from 0 to 1")]
 Axis = Annotated[int, Field(description="an integer")]
+Axes = Annotated[int | list[int], Field(description="an integer, or a list of them")]
+TensorType = Annotated[DType, Field(description='"float32", "int64" or "bool"')]
 Position = Annotated[int | Symbolic, Field(description="an integer or a size")]
 Sizes = Annotated[Positive | list[Positive], Field(description="a positive integer, or one per spatial axis")]
 Margins = Annotated[

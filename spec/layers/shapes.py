@@ -8,24 +8,53 @@ from pydantic import Field
 from netc.spec.diagnostics import limits
 from netc.spec.diagnostics.diagnostic import Problem, past_limit
 from netc.spec.ir import dims
-from netc.spec.ir.dims import Dim, Shape, Symbolic
+from netc.spec.ir.dims import Shape, Symbolic
 from netc.spec.ir.graph import Value
-from netc.spec.ir.primitives.movement import broadcast, crop, replace_axis, reshape, split, transpose
+from netc.spec.ir.primitives.movement import broadcast, replace_axis, reshape, split, transpose
 from netc.spec.layers import checks
 from netc.spec.layers.base import Layer, Site, literal
-from netc.spec.layers.combining import named_axis
-from netc.spec.layers.settings import Axis, Position, Positive
+from netc.spec.layers.combining import named_axis, unsqueezed
+from netc.spec.layers.settings import Axes, Axis, Positive
 
 
 class Flatten(Layer):
-    """Merges all axes after the batch."""
+    """Merges all axes from `start` on: by default, all but the batch."""
 
     name = "flatten"
+    start: Axis = 1
 
     def apply(self, site: Site, x: Value) -> Value:
         if not x.shape:
             raise Problem("wrong-rank", "`flatten` needs a batch axis, and this is a scalar", about=[x])
-        return reshape(x, (x.shape[0], dims.product(x.shape[1:])))
+        start = 1 if self.start == 1 else checks.axis_of(x, self.start, "start")
+        return reshape(x, (*x.shape[:start], dims.product(x.shape[start:])))
+
+
+class Unsqueeze(Layer):
+    """Adds an axis of size 1, which is `axis` of the result."""
+
+    name = "unsqueeze"
+    axis: Axis
+
+    def apply(self, site: Site, x: Value) -> Value:
+        return unsqueezed(x, self.axis)
+
+
+class Squeeze(Layer):
+    """Drops one axis of size 1, or several."""
+
+    name = "squeeze"
+    axis: Axes
+
+    def apply(self, site: Site, x: Value) -> Value:
+        axes = checks.axes_of(x, self.axis)
+        for axis in axes:
+            if x.shape[axis] != 1:
+                message = (
+                    f"`squeeze` drops an axis of size 1, and axis {axis} of {x} has size {x.shape[axis]}"
+                )
+                raise Problem("shape-mismatch", message, "keep one position with `select`", about=[x])
+        return reshape(x, [size for axis, size in enumerate(x.shape) if axis not in axes])
 
 
 class Reshape(Layer):
@@ -115,55 +144,6 @@ class Split(Layer):
         return split(x, sizes, axis)
 
 
-def _cut(x: Value, axis: int, start: Dim, stop: Dim, what: str) -> Value:
-    size = x.shape[axis]
-    if any(dims.is_below(room, 0) for room in (start, stop - start - 1, size - stop)):
-        raise Problem("does-not-fit", f"{what} does not fit the {size} of axis {axis} of {x}", about=[x])
-    return crop(x, {axis: (start, stop)})
-
-
-def _from_start(position: Dim, size: Dim) -> Dim:
-    return position + size if dims.is_below(position, 0) else position
-
-
-def _check_end(site: Site, x: Value, axis: int, start: Dim) -> None:
-    """The end of a padded sequence is padding for all examples but the longest."""
-    size = x.shape[axis]
-    if axis == 1 and _from_start(start, size) != 0 and (dims.is_below(start, 0) or start == size - 1):
-        help = "for each sequence's own last step, give the recurrent layer `last = true` or `states = true`"
-        site.refuse_padding(x, help)
-
-
-class Slice(Layer):
-    """The part from `start` up to `stop` (or the end) along `axis`. Negative positions count from the end."""
-
-    name = "slice"
-    axis: Axis
-    start: Position
-    stop: Annotated[int | Symbolic | None, Field(description="an integer, a size or none")] = None
-
-    def apply(self, site: Site, x: Value) -> Value:
-        axis = checks.axis_of(x, self.axis)
-        size = x.shape[axis]
-        _check_end(site, x, axis, self.start)
-        stop = size if self.stop is None else _from_start(self.stop, size)
-        return _cut(x, axis, _from_start(self.start, size), stop, f"the slice from {self.start} to {stop}")
-
-
-class Select(Layer):
-    """One position along `axis`, which is dropped. A negative `index` counts from the end."""
-
-    name = "select"
-    axis: Axis
-    index: Position
-
-    def apply(self, site: Site, x: Value) -> Value:
-        axis = checks.axis_of(x, self.axis)
-        _check_end(site, x, axis, self.index)
-        start = _from_start(self.index, x.shape[axis])
-        return reshape(_cut(x, axis, start, start + 1, f"index {self.index}"), replace_axis(x.shape, axis))
-
-
 class Repeat(Layer):
     """Stretches an axis of size 1 to `count`, which may be symbolic."""
 
@@ -175,7 +155,7 @@ class Repeat(Layer):
         axis = checks.axis_of(x, self.axis)
         if x.shape[axis] != 1:
             message = f"`repeat` stretches an axis of size 1, and axis {axis} of {x} has size {x.shape[axis]}"
-            raise Problem("shape-mismatch", message, "add such an axis with `reshape`", about=[x])
+            raise Problem("shape-mismatch", message, "add such an axis with `unsqueeze`", about=[x])
         return broadcast(x, replace_axis(x.shape, axis, self.count))
 
 

@@ -6,27 +6,29 @@ from pydantic import Field
 
 from netc.spec.diagnostics.diagnostic import Problem
 from netc.spec.ir import dims
-from netc.spec.ir.dims import Shape, Symbolic
+from netc.spec.ir.dims import Shape
 from netc.spec.ir.graph import Value
 from netc.spec.ir.primitives import convolution
+from netc.spec.ir.primitives.elementwise import ByMode, Detach, binary, where
 from netc.spec.ir.primitives.indexing import Gather, one_hot
 from netc.spec.ir.primitives.leaves import Init
-from netc.spec.ir.primitives.movement import reshape
+from netc.spec.ir.primitives.movement import reshape, swap_axes
 from netc.spec.ir.primitives.products import linear
 from netc.spec.layers import checks
 from netc.spec.layers.base import Layer, Site
 from netc.spec.layers.settings import (
+    Axis,
     Count,
     Flag,
     Margins,
     Matrix,
     Padding,
-    Positive,
     Scheme,
     Sizes,
     initial_weights,
 )
-from netc.spec.layers.sliding import bare_window, padded, padding, pairs, per_axis
+from netc.spec.layers.spatial.sliding import bare_window, padded, padding, pairs, per_axis
+from netc.spec.layers.tensors import Param as Param
 
 
 def weight_and_bias(
@@ -35,20 +37,38 @@ def weight_and_bias(
     scheme: Scheme,
     bias: int | None,
     given: Value | None = None,
-    default: Init | None = None,
+    transposed: bool = False,
 ) -> list[Value]:
     """The weight, unless one is `given`, and a bias of this size unless it is None."""
-    for_weight, for_bias = initial_weights(scheme, shape, default)
-    if given is not None and (given.dtype, given.shape) != ("float32", shape):
-        message = f"`weight` must be {dims.show(shape)} here, not {given}"
-        raise Problem("shape-mismatch", message, setting="weight", about=[given])
-    weight = given or site.weight("weight", shape, for_weight)
+    for_weight, for_bias = initial_weights(scheme, shape)
+    stored = shape[::-1] if transposed else shape
+    weight = site.weight("weight", stored, for_weight) if given is None else _given_matrix(given, stored)
+    weight = swap_axes(weight) if transposed else weight
     return [weight] if bias is None else [weight, site.weight("bias", (bias,), for_bias)]
 
 
-class Conv(Layer):
-    """Convolution over `[N, C, L]` or `[N, C, H, W]`. Weights: `weight [filters, C / groups, ...]`, `bias`.
+def _given_matrix(given: Value, shape: Shape) -> Value:
+    if (given.dtype, given.shape) != ("float32", shape):
+        message = f"`weight` must be {dims.show(shape)} here, not {given}"
+        raise Problem("shape-mismatch", message, setting="weight", about=[given])
+    return given
 
+
+def _channels(who: str, x: Value, filters: int, groups: int) -> int:
+    """The channels of a convolution's input."""
+    checks.channels_first(who, x)
+    channels = checks.width(who, x, 1)
+    for count, what in ((channels, f"channels of {x}"), (filters, "filters")):
+        if count % groups:
+            message = f"{groups} groups do not divide the {count} {what}"
+            raise Problem("bad-setting", message, setting="groups", about=[x])
+    return channels
+
+
+class Conv(Layer):
+    """Convolution over `[N, C, L]`, `[N, C, H, W]` or `[N, C, D, H, W]`.
+
+    Weights: `weight [filters, C / groups, ...]`, `bias`.
     `pad` is a number, one per axis, `[[top, bottom], [left, right]]`, `"valid"` (none) or `"same"`,
     which gives the size `ceil(n / stride)` and puts an odd cell at the end.
     """
@@ -65,12 +85,7 @@ class Conv(Layer):
     init: Scheme = "default"
 
     def apply(self, site: Site, x: Value) -> Value:
-        checks.channels_first(self.name, x)
-        channels = checks.width(self.name, x, 1)
-        for count, what in ((channels, f"channels of {x}"), (self.filters, "filters")):
-            if count % self.groups:
-                message = f"{self.groups} groups do not divide the {count} {what}"
-                raise Problem("bad-setting", message, setting="groups", about=[x])
+        channels = _channels(self.name, x, self.filters, self.groups)
         window = bare_window(x, self.kernel, self.stride, self.dilation)
         x, window = padded(self.name, x, window, padding(x, window, self.pad))
         shape = (self.filters, channels // self.groups, *window.kernel)
@@ -79,9 +94,10 @@ class Conv(Layer):
 
 
 class ConvTranspose(Layer):
-    """Transposed convolution. Weights: `weight [C, filters, ...]`, `bias`.
+    """Transposed convolution. Weights: `weight [C, filters / groups, ...]`, `bias`.
 
-    A size `n` becomes `(n - 1) * stride + kernel - 2 * pad + output_pad`. `output_pad` is below `stride`.
+    A size `n` becomes `(n - 1) * stride + dilation * (kernel - 1) + 1 - 2 * pad + output_pad`.
+    `output_pad` is below `stride`.
     """
 
     name = "conv_transpose"
@@ -93,10 +109,14 @@ class ConvTranspose(Layer):
     output_pad: Margins = 0
     bias: Flag = True
     init: Scheme = "default"
+    dilation: Sizes = 1
+    groups: Count = 1
 
     def apply(self, site: Site, x: Value) -> Value:
-        checks.channels_first(self.name, x)
-        window = bare_window(x, self.kernel, self.stride)._replace(pads=pairs(x, "pad", self.pad))
+        channels = _channels(self.name, x, self.filters, self.groups)
+        window = bare_window(x, self.kernel, self.stride, self.dilation)._replace(
+            pads=pairs(x, "pad", self.pad)
+        )
         extras = per_axis(x, "output_pad", self.output_pad)
         if any(extra >= stride for extra, stride in zip(extras, window.stride, strict=True)):
             raise Problem("bad-setting", "`output_pad` must be smaller than `stride`", setting="output_pad")
@@ -106,15 +126,16 @@ class ConvTranspose(Layer):
             raise Problem(
                 "does-not-fit", f"`pad` crops away all of the result for {x}", setting="pad", about=[x]
             )
-        shape = (x.shape[1], self.filters, *window.kernel)
+        shape = (channels, self.filters // self.groups, *window.kernel)
         weights = weight_and_bias(site, shape, self.init, self.filters if self.bias else None)
-        return convolution.ConvTranspose(window, 1, sizes)(x, *weights)
+        return convolution.ConvTranspose(window, self.groups, sizes)(x, *weights)
 
 
 class Dense(Layer):
-    """A fully connected layer on the last axis. Weights: `weight [units, in]`, `bias`.
+    """A fully connected layer along `axis`. Weights: `weight [units, in]`, `bias`.
 
-    `weight = table` uses a `param` as the matrix. Images need `flatten` first.
+    Images need `flatten` first, or else must name the axis. `weight = table` uses a `param` as the matrix.
+    With `transposed`, the matrix is `[in, units]`, as in GPT-2.
     """
 
     name = "dense"
@@ -122,23 +143,29 @@ class Dense(Layer):
     bias: Flag = True
     init: Scheme = "default"
     weight: Matrix = None
+    axis: Axis = -1
+    transposed: Flag = False
 
     def apply(self, site: Site, x: Value) -> Value:
         checks.floats(self.name, x)
-        if x.rank in (0, 4):
-            help = "put `flatten` or `global_avgpool` before it" if x.rank else None
-            message = f"`dense` acts on the last axis, so it does not take {x}"
-            raise Problem("wrong-rank", message, help, about=[x])
-        shape = (self.units, checks.width(self.name, x, -1) if self.weight is None else x.shape[-1])
-        return linear(
-            x, *weight_and_bias(site, shape, self.init, self.units if self.bias else None, self.weight)
+        checks.last_axis_is_meant(self, x, "put `flatten` or `global_avgpool` before it")
+        axis = checks.axis_of(x, self.axis)
+        shape = (self.units, checks.width(self.name, x, self.axis) if self.weight is None else x.shape[axis])
+        matrix, *bias = weight_and_bias(
+            site, shape, self.init, self.units if self.bias else None, self.weight, transposed=self.transposed
         )
+        if axis == 1 and x.rank == 4:
+            # A convolution reads the channels where they are.
+            return convolution.Conv(bare_window(x, 1, 1), 1)(x, reshape(matrix, (*shape, 1, 1)), *bias)
+        return swap_axes(linear(swap_axes(x, axis), matrix, *bias), axis)
 
 
 class Embedding(Layer):
     """Looks up a vector for each int64 token, on a new last axis. Weights: `weight [vocabulary, width]`.
 
-    `weight = table` uses a `param` as the table.
+    `weight = table` uses a `param` as the table. The vector of the token `padding` starts as zeros, and
+    looking it up gives it no gradient. A `reversible` embedding also turns vectors into one logit for each
+    token, by the same table: bind it with `shared` to tie a language model's output to its input.
     """
 
     name = "embedding"
@@ -146,13 +173,33 @@ class Embedding(Layer):
     width: Count
     init: Scheme = "default"
     weight: Matrix = None
+    padding: Annotated[int | None, Field(ge=0, description="a token or none")] = None
+    reversible: Flag = False
 
-    def apply(self, site: Site, tokens: Value) -> Value:
-        checks.integers(self.name, "tokens", tokens)
-        site.require_range(tokens, "token", 0, self.vocabulary - 1)
+    def apply(self, site: Site, x: Value) -> Value:
+        if self.reversible and x.dtype == "float32":
+            if x.shape[-1:] != (self.width,):
+                message = f"this `embedding` turns vectors of width {self.width} into logits, not {x}"
+                raise Problem("shape-mismatch", message, about=[x])
+            return linear(x, self._table(site))
+        checks.integers(self.name, "tokens", x)
+        site.require_range(x, "token", 0, self.vocabulary - 1)
+        vectors = Gather(0)(self._table(site), x)
+        if self.padding is None:
+            return vectors
+        is_padding = reshape(binary("Equal", x, self.padding), (*x.shape, 1))
+        return ByMode()(where(is_padding, Detach()(vectors), vectors), vectors)
+
+    def _table(self, site: Site) -> Value:
         shape = (self.vocabulary, self.width)
-        (table,) = weight_and_bias(site, shape, self.init, None, self.weight, Init("normal", 1))
-        return Gather(0)(table, tokens)
+        if self.padding is not None and self.padding >= self.vocabulary:
+            message = f"`padding` must be a token, from 0 to {self.vocabulary - 1}, not {self.padding}"
+            raise Problem("bad-setting", message, setting="padding")
+        if self.weight is not None:
+            return _given_matrix(self.weight, shape)
+        # As logits, products with a table of deviation 1 would start far too large.
+        default = Init("normal", 0.02 if self.reversible else 1)
+        return site.weight("weight", shape, initial_weights(self.init, shape, default)[0])
 
 
 class OneHot(Layer):
@@ -165,11 +212,3 @@ class OneHot(Layer):
         checks.integers(self.name, "tokens", tokens)
         site.require_range(tokens, "token", 0, self.classes - 1)
         return one_hot(reshape(tokens, (*tokens.shape, 1)), self.classes, -1)
-
-
-class Param(Layer):
-    """`w = param([H, H])` is a trainable tensor, named after its binding. It is not applied with `->`."""
-
-    name = "param"
-    shape: Annotated[list[Positive | Symbolic], Field(description="a list of positive sizes")]
-    init: Scheme = "default"

@@ -152,6 +152,17 @@ class Where(Elementwise):
 
 
 @primitive
+class Detach(Elementwise):
+    """Its input, through which no gradient flows."""
+
+    def gradient(self, node: Node, g: Value) -> Gradients:
+        return [None]
+
+    def expand(self, x: Value) -> Value:
+        return x
+
+
+@primitive
 class ByMode(Primitive):
     """The first input in training and the second at inference. The compiler chooses."""
 

@@ -38,9 +38,10 @@ class Weight(Primitive):
     init: Init
     # A running statistic is updated by the forward pass, not by the optimizer.
     statistic: bool = False
+    dtype: DType = "float32"
 
     def types(self) -> Sequence[Type]:
-        return [("float32", self.shape)]
+        return [(self.dtype, self.shape)]
 
 
 @primitive

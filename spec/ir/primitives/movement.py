@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from netc.spec.ir import dims
 from netc.spec.ir.dims import Dim, Shape
-from netc.spec.ir.graph import Gradients, Node, Primitive, Type, Value, Writer, primitive
+from netc.spec.ir.graph import DType, Gradients, Node, Primitive, Type, Value, Writer, primitive
 from netc.spec.ir.primitives.leaves import scalar, scalar_value
 
 
@@ -182,8 +182,8 @@ def broadcast(x: Value, shape: Iterable[Dim]) -> Value:
     return x if x.shape == shape else Broadcast(shape)(x)
 
 
-def zeros(shape: Iterable[Dim]) -> Value:
-    return broadcast(scalar(0), shape)
+def zeros(shape: Iterable[Dim], dtype: DType = "float32") -> Value:
+    return broadcast(scalar(0, dtype), shape)
 
 
 def is_zeros(x: Value) -> bool:

@@ -110,7 +110,10 @@ class Upsample(Primitive):
     def expand(self, x: Value) -> Value:
         sizes = list(zip(x.shape[2:], self.factors, strict=True))
         if self.interpolate:
-            return mix_cells(x, [_interpolation(size, factor) for size, factor in sizes])
+            shares = [
+                linear_shares((cast(Iota(n * factor)()) + 0.5) / factor - 0.5, n) for n, factor in sizes
+            ]
+            return mix_cells(x, shares)
         cells = reshape(x, (*x.shape[:2], *[n for size, _ in sizes for n in (size, 1)]))
         return reshape(
             broadcast(cells, (*x.shape[:2], *[n for pair in sizes for n in pair])), self.types(x)[0][1]
@@ -119,8 +122,8 @@ class Upsample(Primitive):
     across = Pool.across
 
 
-def _interpolation(size: Dim, factor: int) -> Value:
-    middles = (cast(Iota(size * factor)()) + 0.5) / factor - 0.5
+def linear_shares(middles: Value, size: Dim) -> Value:
+    """The share of each of `size` old cells in each new one, from where the new ones lie among the old."""
     middles = binary("Min", unary("Relu", middles), size - 1)
     return unary("Relu", 1 - unary("Abs", along(middles, 0, 2) - cast(Iota(size)())))
 

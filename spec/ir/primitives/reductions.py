@@ -18,8 +18,8 @@ def _kept(shape: Shape, axes: Sequence[int]) -> Shape:
 
 @primitive
 class Reduce(Primitive):
-    # A maximum is over one axis.
-    kind: Literal["Sum", "Mean", "Max"]
+    # A maximum or minimum is over one axis.
+    kind: Literal["Sum", "Mean", "Max", "Min"]
     axes: tuple[int, ...]
     keep: bool
 
@@ -30,9 +30,9 @@ class Reduce(Primitive):
     def gradient(self, node: Node, g: Value) -> Gradients:
         x = node.inputs[0]
         g = reshape(g, _kept(x.shape, self.axes)) if g.shape else g
-        if self.kind == "Max":
+        if self.kind == "Max" or self.kind == "Min":
             (axis,) = self.axes
-            return [g * one_hot(ArgMax(axis)(x), x.shape[axis], axis)]
+            return [g * one_hot(ArgMax(axis, self.kind)(x), x.shape[axis], axis)]
         return [broadcast(g if self.kind == "Sum" else g / dims.product(self.across(node)), x.shape)]
 
     def emit(self, writer: Writer, node: Node, *inputs: str) -> str:
@@ -50,15 +50,34 @@ class Reduce(Primitive):
 
 @primitive
 class ArgMax(Primitive):
-    """The first place of the maximum. The axis stays, with size 1."""
+    """The first place of the maximum, or of the minimum. The axis stays, with size 1."""
 
     axis: int
+    kind: Literal["Max", "Min"] = "Max"
 
     def types(self, x: Value) -> Sequence[Type]:
         return [("int64", replace_axis(x.shape, self.axis, 1))]
 
     def emit(self, writer: Writer, node: Node, *inputs: str) -> str:
-        return writer.op("ArgMax", *inputs, axis=self.axis, keepdims=1)
+        return writer.op(f"Arg{self.kind}", *inputs, axis=self.axis, keepdims=1)
+
+    def across(self, node: Node) -> Iterable[Dim]:
+        return [node.inputs[0].shape[self.axis]]
+
+
+@primitive
+class CumSum(Primitive):
+    axis: int
+    reverse: bool
+
+    def gradient(self, node: Node, g: Value) -> Gradients:
+        return [CumSum(self.axis, not self.reverse)(g)]
+
+    def emit(self, writer: Writer, node: Node, *inputs: str) -> str:
+        return writer.op("CumSum", *inputs, writer.scalar(self.axis, "int64"), reverse=int(self.reverse))
+
+    def across(self, node: Node) -> Iterable[Dim]:
+        return [node.output.shape[self.axis]]
 
 
 @primitive

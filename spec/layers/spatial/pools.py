@@ -1,6 +1,6 @@
-"""Pools, and other changes of the spatial size."""
+"""Pools."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import Field
 
@@ -11,13 +11,13 @@ from netc.spec.ir.graph import Value
 from netc.spec.ir.primitives import pooling
 from netc.spec.ir.primitives.elementwise import binary, cast
 from netc.spec.ir.primitives.leaves import Iota, scalar
-from netc.spec.ir.primitives.movement import along, broadcast, pad, reshape
+from netc.spec.ir.primitives.movement import along, broadcast, reshape
 from netc.spec.ir.primitives.reductions import Reduce, mean
-from netc.spec.ir.primitives.windows import Window, spatial
+from netc.spec.ir.primitives.windows import Window
 from netc.spec.layers import checks
 from netc.spec.layers.base import Layer, Site
-from netc.spec.layers.settings import Amounts, Flag, Number, Padding, Sizes
-from netc.spec.layers.sliding import Pads, bare_window, padded, padding, pairs, per_axis
+from netc.spec.layers.settings import Flag, Padding, Sizes
+from netc.spec.layers.spatial.sliding import Pads, bare_window, padded, padding, per_axis
 
 
 class _Pool(Layer):
@@ -128,27 +128,3 @@ def _window_shares(old: int, new: int) -> Value:
     cells, windows = Iota(old)(), along(Iota(new)(), 0, 2)
     start, stop = windows * old / new, ((windows + 1) * old + (new - 1)) / new
     return (cast(binary("Less", cells, stop)) - cast(binary("Less", cells, start))) / cast(stop - start)
-
-
-class Upsample(Layer):
-    """Enlarges by a whole `factor`. `"bilinear"` does not align the corners, and is linear in 1-D."""
-
-    name = "upsample"
-    factor: Sizes
-    mode: Annotated[Literal["nearest", "bilinear"], Field(description='"nearest" or "bilinear"')] = "nearest"
-
-    def apply(self, site: Site, x: Value) -> Value:
-        checks.channels_first(self.name, x)
-        return pooling.Upsample(per_axis(x, "factor", self.factor), self.mode == "bilinear")(x)
-
-
-class Pad(Layer):
-    """Adds cells around the spatial axes: a number, one per axis, or pairs. Causal padding is `[[2, 0]]`."""
-
-    name = "pad"
-    amount: Amounts
-    value: Number = 0
-
-    def apply(self, site: Site, x: Value) -> Value:
-        checks.channels_first(self.name, x)
-        return pad(x, spatial(pairs(x, "amount", self.amount)), self.value)

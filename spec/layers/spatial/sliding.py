@@ -31,7 +31,12 @@ def per_axis(x: Value, setting: str, value: T | list[T]) -> tuple[T, ...]:
 
 def pairs(x: Value, setting: str, amounts: Amounts | Margins) -> tuple[tuple[int, int], ...]:
     sides = per_axis(x, setting, amounts if isinstance(amounts, int) else [*amounts])
-    return tuple([(a[0], a[1]) if isinstance(a, list) else (a, a) for a in sides])
+    return tuple([as_pair(amount) for amount in sides])
+
+
+def as_pair(amount: int | list[int]) -> tuple[int, int]:
+    """The cells before and after an axis."""
+    return (amount[0], amount[1]) if isinstance(amount, list) else (amount, amount)
 
 
 def bare_window(
