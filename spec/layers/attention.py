@@ -128,10 +128,12 @@ class Attention(Layer):
 class DotAttention(Layer):
     """Attention without weights, on `[queries, keys, values]` and perhaps the lengths of the keys.
 
-    Each is `[N, T, D]` and is cut into `heads`, or is `[N, heads, T, depth]`. Scores are multiplied by `scale`.
+    Each is `[N, T, D]` and is cut into `heads`, or is `[N, heads, T, depth]`. The scores are multiplied
+    by `scale`, and `dropout` acts on their softmax.
+
     `mask` is true or 1 where a key may be seen, and `score_bias` is added to the scores. For `T` queries and
     `S` keys, each is `[N, S]`, `[N, T, S]` or `[N, heads, T, S]`, and a size of 1 broadcasts. A query that
-    may see no key gives zeros. `dropout` acts on the result of the softmax.
+    may see no key gives zeros.
     """
 
     name = "dot_attention"

@@ -104,7 +104,7 @@ def axes_of(x: Value, axes: int | list[int], setting: str = "axis") -> list[int]
 
 
 def last_axis_is_meant(layer: Layer, x: Value, help: str) -> None:
-    """The last axis of an image is its width, so a layer that acts on the last by default is told its axis."""
+    """The last axis of an image is its width, so that axis is no default there."""
     if x.rank == 0 or (x.rank == 4 and not layer.given("axis")):
         message = f"`{layer.name}` acts on the last axis, so it does not take {x}"
         raise Problem("wrong-rank", message, help if x.rank else None, about=[x])

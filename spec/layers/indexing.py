@@ -86,7 +86,7 @@ class Flip(Layer):
 
 
 class Roll(Layer):
-    """Moves every position up by `shift` along one axis or several. What leaves one end enters at the other."""
+    """Moves the values up by `shift` along one axis or several. What leaves one end enters at the other."""
 
     name = "roll"
     shift: Annotated[int | list[int], Field(description="an integer, or one per axis")]

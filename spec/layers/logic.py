@@ -57,8 +57,8 @@ _Choice = Annotated[
 class Where(Layer):
     """`[condition, a, b] -> where` gives `a` where the condition holds, and `b` elsewhere.
 
-    `then` is a number in place of `a`, and `otherwise` one in place of `b`: `[x > 0, x] -> where(otherwise = 0)`.
-    The tensors broadcast as in `add`.
+    `then` is a number in place of `a`, and `otherwise` one in place of `b`, as in
+    `[x > 0, x] -> where(otherwise = 0)`. The tensors broadcast as in `add`.
     """
 
     name = "where"

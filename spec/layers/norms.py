@@ -50,7 +50,7 @@ class BatchNorm(Layer):
 class LayerNorm(Layer):
     """Normalises along `axis`, or several, which a 4-D input must name. Weights: `weight`, `bias`.
 
-    `axis = 1` normalises the channels of each pixel, as in ConvNeXt. `affine = false` leaves out both weights.
+    `axis = 1` normalises the channels of each pixel, as in ConvNeXt. `affine = false` has no weights.
     """
 
     name = "layernorm"
@@ -133,7 +133,7 @@ def _in_groups(x: Value, groups: int, eps: float, affine: tuple[Value, Value] | 
 
 
 class L2Normalize(Layer):
-    """Divides by the Euclidean length along `axis`, or by `eps` if that is more. A 4-D input must name its axis."""
+    """Divides by the length along `axis`, or by `eps` if that is more. A 4-D input must name its axis."""
 
     name = "l2_normalize"
     axis: Axes = -1

@@ -10,7 +10,7 @@ from netc.spec.ir.dims import Shape
 from netc.spec.ir.graph import Value
 from netc.spec.ir.primitives import convolution
 from netc.spec.ir.primitives.elementwise import ByMode, Detach, binary, where
-from netc.spec.ir.primitives.indexing import Gather, one_hot
+from netc.spec.ir.primitives.indexing import Gather, in_range, non_negative, one_hot
 from netc.spec.ir.primitives.leaves import Init
 from netc.spec.ir.primitives.movement import reshape, swap_axes
 from netc.spec.ir.primitives.products import linear
@@ -184,7 +184,7 @@ class Embedding(Layer):
             return linear(x, self._table(site))
         checks.integers(self.name, "tokens", x)
         site.require_range(x, "token", 0, self.vocabulary - 1)
-        vectors = Gather(0)(self._table(site), x)
+        vectors = Gather(0)(self._table(site), non_negative(x))
         if self.padding is None:
             return vectors
         is_padding = reshape(binary("Equal", x, self.padding), (*x.shape, 1))
@@ -211,4 +211,5 @@ class OneHot(Layer):
     def apply(self, site: Site, tokens: Value) -> Value:
         checks.integers(self.name, "tokens", tokens)
         site.require_range(tokens, "token", 0, self.classes - 1)
+        tokens = in_range(tokens, 0, self.classes - 1)
         return one_hot(reshape(tokens, (*tokens.shape, 1)), self.classes, -1)

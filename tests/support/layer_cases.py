@@ -10,14 +10,20 @@ from torch_layers import (
     F,
     Fn,
     attend,
+    bert_attention,
+    dot_attend,
     masked_mean,
     nn,
     pad_pairs,
     padded,
     param,
+    real_steps,
     recur,
+    rotary,
     scan,
+    sinusoids,
     torch,
+    transposed,
     uncounted,
 )
 
@@ -30,6 +36,7 @@ SIZES = [
 IMAGE, WIDE, SIGNAL = "[N, 3, H, W]", "[N, 6, H, W]", "[N, 3, L]"
 ROWS, SEQUENCE, TOKENS = "[N, 7]", "[N, T, 4]", "int64[N, T] 0..8"
 LENGTHS, POSITIVE = "int64[N] 1..T", "[N, 7] 0.2..3"
+VOLUME, MASK = "[N, 2, 4, H, W]", "int64[N, T] 0..1"
 # ONNX Runtime's blocked layout, and the cpu target's products, start with this many channels.
 DEEP = "[N, 16, H, W]"
 
@@ -104,7 +111,6 @@ def run(m, x, state=(6,), **options):
 
 # One case a line.
 # fmt: off
-# ruff: noqa: E501
 case("conv(4, 3)", IMAGE, nn.Conv2d(3, 4, 3))
 case("conv(4, [2, 5], stride = [3, 2], pad = [1, 2], bias = false)", IMAGE, nn.Conv2d(3, 4, (2, 5), (3, 2), (1, 2), bias=False))
 case('conv(4, 3, stride = 2, pad = "valid", dilation = [2, 3])', IMAGE, nn.Conv2d(3, 4, 3, 2, 0, (2, 3)))
@@ -130,7 +136,17 @@ case("conv_transpose(4, 3)", IMAGE, nn.ConvTranspose2d(3, 4, 3))
 case("conv_transpose(4, [3, 4], [2, 3], pad = [1, 2], output_pad = [1, 2])", IMAGE, nn.ConvTranspose2d(3, 4, (3, 4), (2, 3), (1, 2), (1, 2)))
 case("conv_transpose(4, 2, stride = 3, pad = 3, bias = false)", IMAGE, nn.ConvTranspose2d(3, 4, 2, 3, 3, bias=False))
 case("conv_transpose(5, 4, stride = 2, pad = 1, output_pad = 1)", SIGNAL, nn.ConvTranspose1d(3, 5, 4, 2, 1, 1))
+case("conv_transpose(4, 3, 2, pad = 1, dilation = [2, 1], groups = 2)", WIDE, nn.ConvTranspose2d(6, 4, 3, 2, 1, groups=2, dilation=(2, 1)))
+case("conv(4, [2, 3, 3], stride = [1, 2, 3], pad = 1) -> batchnorm -> relu", VOLUME, chain(nn.Conv3d(2, 4, (2, 3, 3), (1, 2, 3), 1), nn.BatchNorm3d(4), F.relu))
+case('conv(16, 2, pad = "same", groups = 2) -> conv(16, 1)', VOLUME, chain(padded(nn.Conv3d(2, 16, 2, groups=2)), nn.Conv3d(16, 16, 1)))
+case("conv_transpose(3, 2, stride = 2) -> groupnorm(1)", VOLUME, chain(nn.ConvTranspose3d(2, 3, 2, 2), nn.GroupNorm(1, 3)))
 case("dense(5)", ROWS, nn.Linear(7, 5))
+case("dense(5, axis = -1)", "[N, H, W, 3]", nn.Linear(3, 5))
+case("dense(5, axis = 1)", DEEP, lambda m, x: m.f(x.movedim(1, -1)).movedim(-1, 1), f=nn.Linear(16, 5))
+case("dense(5, axis = 1)", SIGNAL, lambda m, x: m.f(x.mT).mT, f=nn.Linear(3, 5))
+case("dense(5, transposed = true)", SEQUENCE, lambda m, x: x @ m.f.weight + m.f.bias, f=transposed(4, 5))
+case("embedding(9, 6, padding = 2)", "int64[N, T] 1..3", nn.Embedding(9, 6, 2))
+case("shared w = embedding(9, 6, padding = 1, reversible = true); x -> w -> tanh -> w", "int64[N, T] 0..3", lambda m, x: m.w(x).tanh() @ m.w.weight.T, w=nn.Embedding(9, 6, 1))
 case("dense(1, bias = false)", SEQUENCE, nn.Linear(4, 1, bias=False))
 case("dense(5)", "[7]", nn.Linear(7, 5))
 case("dense(5)", "[N, T, 1, S, 3]", nn.Linear(3, 5))
@@ -143,6 +159,10 @@ case("w = param([1, 1, 4]); x * w + w", SEQUENCE, lambda m, x: x * m.w + m.w, w=
 case("w = param([1, 7]); [w -> repeat(0, N), x] -> concat", ROWS, lambda m, x: torch.cat([m.w.expand(len(x), 7), x], 1), w=param(1, 7))
 case("w = param([4, 3]); [x @ (w @ (w -> transpose([1, 0]))), w -> tanh]", SEQUENCE, lambda m, x: [x @ m.w @ m.w.T, m.w.tanh()], w=param(4, 3))
 
+case("maxpool(3, stride = 2, pad = 1, ceil = true)", VOLUME, nn.MaxPool3d(3, 2, 1, ceil_mode=True))
+case("avgpool([2, 3, 2], pad = [0, 1, 1], count_pad = false)", VOLUME, nn.AvgPool3d((2, 3, 2), padding=(0, 1, 1), count_include_pad=False))
+case("[x -> global_avgpool, x -> global_maxpool]", VOLUME, lambda x: [x.mean((2, 3, 4)), x.amax((2, 3, 4))])
+case("adaptive_avgpool([2, 3, 4])", VOLUME, nn.AdaptiveAvgPool3d((2, 3, 4)), fixed="HW")
 case("maxpool(2)", IMAGE, nn.MaxPool2d(2))
 case("maxpool([3, 2], stride = [2, 1], pad = [1, 0])", IMAGE, nn.MaxPool2d((3, 2), (2, 1), (1, 0)))
 case("maxpool(3, stride = 2, pad = 1, ceil = true)", IMAGE, nn.MaxPool2d(3, 2, 1, ceil_mode=True))
@@ -176,6 +196,21 @@ case('upsample([1, 4], mode = "bilinear")', IMAGE, nn.Upsample(scale_factor=(1, 
 case('upsample(3, mode = "bilinear")', SIGNAL, nn.Upsample(scale_factor=3, mode="linear"))
 case("pad([[1, 2], [3, 0]], value = 1.5)", IMAGE, lambda x: pad_pairs(x, [(1, 2), (3, 0)], 1.5))
 case("pad([2, 1])", IMAGE, nn.ZeroPad2d((1, 1, 2, 2)))
+for mode in ("reflect", "replicate", "circular"):
+    case(f'pad([[1, 3], [2, 0]], mode = "{mode}") -> conv(4, 3)', IMAGE, chain(lambda x, mode=mode: F.pad(x, [2, 0, 1, 3], mode), nn.Conv2d(3, 4, 3)))
+case("pad([[2, 0]], value = 1, axes = 1)", SEQUENCE, lambda x: F.pad(x, [0, 0, 2, 0], value=1))
+case('[x -> upsample(2), x -> upsample([1, 2, 3], "bilinear")]', VOLUME, lambda x: [F.interpolate(x, scale_factor=2), F.interpolate(x, scale_factor=(1, 2, 3), mode="trilinear")])
+case("resize([9, 4])", IMAGE, lambda x: F.interpolate(x, (9, 4), mode="bilinear"))
+case("resize([1, 2 * W], align_corners = true)", IMAGE, lambda x: F.interpolate(x, (1, 2 * x.shape[3]), mode="bilinear", align_corners=True))
+case('resize([11, 6], "bicubic")', IMAGE, lambda x: F.interpolate(x, (11, 6), mode="bicubic"))
+case('resize([H, 13], "bicubic", true)', IMAGE, lambda x: F.interpolate(x, (x.shape[2], 13), mode="bicubic", align_corners=True))
+case('resize([5, 23], "nearest")', IMAGE, lambda x: F.interpolate(x, (5, 23)))
+case('resize([2 * H, 3 * W], "nearest")', IMAGE, lambda x: F.interpolate(x, scale_factor=(2, 3)))
+case("resize(7)", SIGNAL, lambda x: F.interpolate(x, 7, mode="linear"))
+case("resize([3, 8, 5])", VOLUME, lambda x: F.interpolate(x, (3, 8, 5), mode="trilinear"))
+case("resize", ["[N, 3, T, S]", IMAGE], lambda x, y: F.interpolate(x, y.shape[2:], mode="bilinear"))
+case("pixel_shuffle(2)", DEEP, nn.PixelShuffle(2))
+case("pixel_unshuffle(3)", "[N, 2, 6, 9]", nn.PixelUnshuffle(3))
 
 case("batchnorm", IMAGE, nn.BatchNorm2d(3))
 case("batchnorm(eps = 0.1, momentum = 0.3)", SIGNAL, nn.BatchNorm1d(3, 0.1, 0.3))
@@ -186,6 +221,17 @@ case("dense(5) -> batchnorm(0.1)", ROWS, chain(nn.Linear(7, 5), nn.BatchNorm1d(5
 case("dense(3) -> batchnorm", "[N, 3, 4]", chain(nn.Linear(4, 3), nn.BatchNorm1d(3)))
 case("layernorm", ROWS, nn.LayerNorm(7))
 case("layernorm(0.1)", SEQUENCE, nn.LayerNorm(4, 0.1))
+case("layernorm(axis = 1)", WIDE, lambda m, x: m.f(x.movedim(1, -1)).movedim(-1, 1), f=nn.LayerNorm(6))
+case("layernorm(axis = -1, bias = false)", "[N, H, W, 5]", nn.LayerNorm(5, bias=False))
+case("layernorm(axis = [-2, -1])", "[N, T, 3, 4]", nn.LayerNorm((3, 4)))
+case("layernorm(axis = [1, 2, 3], affine = false)", IMAGE, lambda x: F.layer_norm(x, x.shape[1:]))
+case("rmsnorm", SEQUENCE, nn.RMSNorm(4, 1e-6))
+case("rmsnorm(axis = 1)", WIDE, lambda m, x: m.f(x.movedim(1, -1)).movedim(-1, 1), f=nn.RMSNorm(6, 1e-6))
+case("rmsnorm(0.1, affine = false)", ROWS, nn.RMSNorm(7, 0.1, False))
+case("instancenorm", IMAGE, nn.InstanceNorm2d(3))
+case("instancenorm(0.1, affine = true)", VOLUME, nn.InstanceNorm3d(2, 0.1, affine=True))
+case("l2_normalize", ROWS, F.normalize)
+case("relu -> l2_normalize(1, eps = 0.5)", IMAGE, chain(F.relu, lambda x: F.normalize(x, eps=0.5)))
 case("groupnorm(2)", WIDE, nn.GroupNorm(2, 6))
 case("groupnorm(3, eps = 0.1)", SIGNAL, nn.GroupNorm(3, 3, 0.1))
 case("groupnorm(1)", ROWS, nn.GroupNorm(1, 7))
@@ -196,6 +242,7 @@ case("lrn(3, alpha = 0.7)", SIGNAL, nn.LocalResponseNorm(3, 0.7))
 case("lrn(5, alpha = 0.7)", "[N, L, 3]", nn.LocalResponseNorm(5, 0.7))
 case("normalize(0.5, 2)", ROWS, lambda x: (x - 0.5) / 2)
 case("normalize([1, 2, 3], [4, 5, 6]) -> conv(4, 3, pad = 1)", IMAGE, chain(lambda x: (x - (c := torch.arange(1, 4)[:, None, None])) / (c + 3), nn.Conv2d(3, 4, 3, 1, 1)))
+case("drop_path(1)", IMAGE, nn.Dropout(1))
 case("dropout(0)", ROWS, nn.Dropout(0))
 case("dropout(1)", IMAGE, nn.Dropout(1))
 case("x + (x -> random_normal) * 0", ROWS, lambda x: x)
@@ -208,6 +255,20 @@ case("sigmoid", "[N, 17] -20..20", torch.sigmoid)
 case("tanh", "[N, 17] -9..9", torch.tanh)
 case("gelu", "[N, 17] -6..6", F.gelu)
 case("silu", "[N, 17] -9..9", F.silu)
+case('gelu(approximate = "tanh")', "[N, 17] -6..6", nn.GELU("tanh"))
+case("hardswish", "[N, 17] -5..5", F.hardswish)
+case("conv(16, 3) -> hardswish -> maxpool(2) -> prelu(true) -> conv(8, 1) -> clamp(max = 0.3)", DEEP, chain(nn.Conv2d(16, 16, 3), F.hardswish, nn.MaxPool2d(2), nn.PReLU(16), nn.Conv2d(16, 8, 1), lambda x: x.clamp(max=0.3)))
+case("hardsigmoid", "[N, 17] -5..5", F.hardsigmoid)
+case("hardsigmoid(slope = 0.2, offset = 0.4)", "[N, 17] -5..5", lambda x: (0.2 * x + 0.4).clamp(0, 1))
+case("[x -> elu, x -> elu(-0.5), x -> selu]", "[N, 17] -5..5", lambda x: [F.elu(x), F.elu(x, -0.5), F.selu(x)])
+case("prelu", SEQUENCE, nn.PReLU())
+case("prelu(per_channel = true)", ROWS, nn.PReLU(7))
+case("[x -> softplus, x -> mish]", "[N, 17] -100..100", lambda x: [F.softplus(x), F.mish(x)])
+case("[x -> softplus, x -> mish, x -> sin, x -> cos, x -> erf]", "[N, 17] -4..4", lambda x: [F.softplus(x), F.mish(x), x.sin(), x.cos(), x.erf()])
+case("[x * (x -> floor), x * (x -> sign)]", ROWS, lambda x: [x * x.floor(), x * x.sign()])
+case("[x -> clamp(-0.5, 1), x -> clamp(min = 0.2), (x - (x -> detach)) -> clamp(0)]", ROWS, lambda x: [x.clamp(-0.5, 1), x.clamp(0.2), (x - x.detach()).clamp(0)])
+case("[x -> clamp(2, 6), x -> clamp(max = 2.5), y]", [TOKENS, ROWS], lambda x, y: [x.clamp(2, 6), x.clamp(max=2.5), y])
+case("x * (x -> tanh -> detach)", ROWS, lambda x: x * x.tanh().detach())
 case("exp", ROWS, torch.exp)
 case("log", POSITIVE, torch.log)
 case("sqrt", POSITIVE, torch.sqrt)
@@ -226,6 +287,23 @@ case("mean([2, 3], keep = true)", IMAGE, lambda x: x.mean((2, 3), True))
 case("mean([1, 3])", IMAGE, lambda x: x.mean((1, 3)))
 case("mean(1)", [SEQUENCE, LENGTHS], masked_mean)
 case("mean(1, keep = true)", ["[N, T]", LENGTHS], lambda x, n: masked_mean(x, n)[:, None])
+case("mean(1)", [SEQUENCE, MASK], lambda x, y: (x * y[..., None]).sum(1) / y.sum(1, True).clamp(1))
+case("[x -> amax(1), x -> amin([-1, 2], keep = true), x -> amax([0, 2], true)]", IMAGE, lambda x: [x.amax(1), x.amin((2, 3), True), x.amax((0, 2), True)])
+case("[x -> argmax(1), x -> argmin(-1, keep = true), x -> argmax(0, true), x]", SEQUENCE, lambda x: [x.argmax(1), x.argmin(-1, True), x.argmax(0, True), x])
+case("[x -> amax(1), x -> argmax(1), y -> amin(1), y -> cumsum(1), x * 1.0]", [TOKENS, "bool[N, T] 0..1"], lambda x, y: [x.amax(1), x.argmax(1), y.amin(1), y.cumsum(1), x * 1.0])
+case("cumsum(1)", SEQUENCE, lambda x: x.cumsum(1))
+case("[[x, y, z] -> maximum, [x, y] -> minimum]", [SEQUENCE, "[N, 1, 4]", "[1, T, 1]"], lambda x, y, z: [x.maximum(y).maximum(z), x.minimum(y)])
+case("where", ["bool[N, 1] 0..1", ROWS, "[1, 7]"], torch.where)
+case("[[x, y] -> where(otherwise = -2), [x, y] -> where(then = 0.5), x -> where(3, 0), [x, x, x -> logical_not] -> where]", ["bool[N, 7] 0..1", ROWS], lambda x, y: [y.where(x, -2), torch.where(x, 0.5, y), x * 3.0, x | True])
+case("[[x, y] -> logical_and, [x, y] -> logical_or, x * 1]", ["bool[N, 7] 0..1", "bool[1, 7] 0..1"], lambda x, y: [x & y, x | y, x * 1.0])
+case('[x -> cast("int64"), x -> relu -> cast("bool") -> cast("float32"), x]', "[N, 7] -4..4", lambda x: [x.long(), (x > 0) * 1.0, x])
+case("stack(-1)", [SEQUENCE, SEQUENCE], lambda *parts: torch.stack(parts, -1))
+case("unsqueeze(-1) -> unsqueeze(0) -> squeeze(-1) -> flatten(start = 2)", SEQUENCE, chain(lambda x: x[None].flatten(2)))
+case("[x -> slice(2, 1, step = 2), x -> slice(3, 2, -1, 3)]", IMAGE, lambda x: [x[:, :, 1::2], x[..., 2:-1:3]])
+case("flip([1, -1])", IMAGE, lambda x: x.flip(1, 3))
+case("[x -> roll([-3, 12], [2, 3]), x -> roll(1, 1)]", IMAGE, lambda x: [x.roll((-3, 12), (2, 3)), x.roll(1, 1)])
+case("gather(2)", [SEQUENCE, "int64[3, 2] 0..3"], lambda x, y: x[:, :, y])
+case("take_along(2)", [SEQUENCE, "int64[N, 1, 6] 0..3"], lambda x, y: x.take_along_dim(y, 2))
 case("add", [SEQUENCE, "[N, 1, 4]", "[1, T, 1]"], lambda x, y, z: x + y + z)
 case("multiply", ["[N, 1, 4]", "[1, T, 4]", "[N, T, 1]"], lambda x, y, z: x * y * z)
 case("average", [ROWS, ROWS, "[1, 1]"], lambda x, y, z: (x + y + z) / 3)
@@ -315,6 +393,19 @@ case("attention(3, causal = true)", "[N, T, 12]", lambda m, x: attend(m.f, x, ca
 case("attention(4, causal = true)", [SEQUENCE, LENGTHS], lambda m, x, n: attend(m.f, x, None, n, True), f=nn.MultiheadAttention(4, 4))
 case("attention(2, causal = true)", ["[N, S, 4]", SEQUENCE], lambda m, x, y: attend(m.f, x, y, causal=True), f=nn.MultiheadAttention(4, 2))
 case("attention(2)", ["[N, S, 4]", SEQUENCE, LENGTHS], lambda m, x, y, n: attend(m.f, x, y, n), f=nn.MultiheadAttention(4, 2))
+case("attention(2, dropout = 1, bias = false, out_bias = false)", SEQUENCE, lambda m, x: attend(m.f, x), f=nn.MultiheadAttention(4, 2, 1.0, False))
+case('attention(2, layout = "timm")', SEQUENCE, lambda m, x: m.f.proj(dot_attend(*m.f.qkv(x).chunk(3, -1), 2)), f=holding(qkv=nn.Linear(4, 12), proj=nn.Linear(4, 4)))
+case('attention(2, causal = true, layout = "gpt2")', SEQUENCE, lambda m, x: m.f.c_proj(dot_attend(*m.f.c_attn(x).chunk(3, -1), 2, is_causal=True)), f=holding(c_attn=transposed(4, 12), c_proj=transposed(4, 4)))
+case('x -> f: attention(2, layout = "bert", mask = y)', [SEQUENCE, MASK], lambda m, x, y: m.f.output.dense(dot_attend(*[f(x) for f in m.f.self.children()], 2, attn_mask=y[:, None, None] > 0)), f=bert_attention(4))
+case('x -> f: attention(2, layout = "timm", rotary = true, score_bias = y)', ["[N, T, 8]", "[1, 2, T, T]"], lambda m, x, y: m.f.proj(dot_attend(*m.f.qkv(x).chunk(3, -1), 2, rotary, attn_mask=y)), f=holding(qkv=nn.Linear(8, 24), proj=nn.Linear(8, 8)))
+case("[x, y, z] -> dot_attention(2, causal = true, mask = u)", [SEQUENCE, "[N, S, 4]", "[N, S, 6]", "bool[N, T, S] 0..1"], lambda x, y, z, u: dot_attend(x, y, z, 2, attn_mask=u.tril()[:, None]))
+case("[x, x, y] -> dot_attention(scale = 0.3, score_bias = z, dropout = 0)", ["[N, 2, T, 4]", "[N, 2, T, 3]", "[N, T]"], lambda x, y, z: F.scaled_dot_product_attention(x, x, y, z[:, None, None], scale=0.3))
+case("[x, x, x, y] -> dot_attention -> select(1, 0)", [SEQUENCE, LENGTHS], lambda x, n: dot_attend(x, x, x, 1, attn_mask=real_steps(x, n).mT[:, None])[:, 0])
+case("learned_positions(6)", SEQUENCE, lambda m, x: x + m.f(torch.arange(x.shape[1])), f=nn.Embedding(6, 4))
+case("sinusoidal_positions", "[N, T, 7]", lambda x: x + sinusoids(*x.shape[1:], 10000))
+case("sinusoidal_positions(base = 50)", SEQUENCE, lambda x: x + sinusoids(*x.shape[1:], 50))
+case("rotary_positions(heads = 2, base = 30, interleaved = true)", "[N, T, 12]", lambda x: rotary(x.unflatten(2, (2, 6)).transpose(1, 2), 30, True).transpose(1, 2).flatten(2))
+case("rotary_positions", "[N, 3, T, 6]", rotary)
 
 case("cross_entropy", [ROWS, "int64[N] 0..6"], F.cross_entropy)
 case("cross_entropy(smoothing = 0.2, ignore = -1)", [SEQUENCE, "int64[N, T] -1..3"], lambda x, y: F.cross_entropy(x.mT, y, ignore_index=-1, label_smoothing=0.2))

@@ -105,6 +105,44 @@ def attend(module, query, memory=None, lengths=None, causal=False):
     return module(query, memory, memory, padding, attn_mask=hidden)[0].transpose(0, 1)
 
 
+def dot_attend(q, k, v, heads, turn=lambda x: x, **options):
+    """Attention on [N, T, D]. `turn` gives queries and keys their positions."""
+    q, k, v = (x.unflatten(2, (heads, -1)).transpose(1, 2) for x in (q, k, v))
+    return F.scaled_dot_product_attention(turn(q), turn(k), v, **options).transpose(1, 2).flatten(2)
+
+
+def transposed(width, units):
+    """GPT-2's dense layer."""
+    return Fn(lambda m, x: x @ m.weight + m.bias, weight=param(width, units), bias=param(units))
+
+
+def bert_attention(width):
+    """Only the weights, under BERT's names."""
+    projections = {name: nn.Linear(width, width) for name in ("query", "key", "value")}
+    return nn.ModuleDict(
+        {"self": nn.ModuleDict(projections), "output": Fn(None, dense=nn.Linear(width, width))}
+    )
+
+
+def sinusoids(steps, width, base):
+    waves = [np.sin, np.cos]
+    return torch.tensor(
+        [[waves[i % 2](t / base ** (i // 2 * 2 / width)) for i in range(width)] for t in range(steps)]
+    )
+
+
+def rotary(x, base=10000, interleaved=False):
+    """Rotary positions on [N, heads, T, depth], as a product of complex numbers."""
+    steps, depth = x.shape[2:]
+    turns = torch.exp(
+        1j * torch.outer(torch.arange(steps) * 1.0, base ** (-torch.arange(0, depth, 2) / depth))
+    )
+    if interleaved:
+        return torch.view_as_real(torch.complex(x[..., ::2], x[..., 1::2]) * turns).flatten(3)
+    turned = torch.complex(*x.chunk(2, 3)) * turns
+    return torch.cat([turned.real, turned.imag], 3)
+
+
 def loaded(module, weights, dtype=None):
     """A copy of the module with exactly these weights, found by their names in its `state_dict`."""
     module = copy.deepcopy(module)
