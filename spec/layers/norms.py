@@ -75,7 +75,9 @@ class LayerNorm(Layer):
 
 def _normalised_axes(layer: Layer, x: Value, axes: int | list[int]) -> list[int]:
     checks.floats(layer.name, x)
-    help = f"for the channels of each pixel, write `{layer.name}(axis = 1)`; for the last axis, `axis = -1`"
+    help = f"name the axis: `{layer.name}(axis = 1)` for each pixel's channels, or `axis = -1`"
+    if isinstance(layer, LayerNorm):
+        help += "; for the whole image, use `groupnorm(1)`"
     checks.last_axis_is_meant(layer, x, help)
     return sorted(checks.axes_of(x, axes))
 

@@ -111,6 +111,7 @@ def run(m, x, state=(6,), **options):
 
 # One case a line.
 # fmt: off
+# ruff: noqa: E501
 case("conv(4, 3)", IMAGE, nn.Conv2d(3, 4, 3))
 case("conv(4, [2, 5], stride = [3, 2], pad = [1, 2], bias = false)", IMAGE, nn.Conv2d(3, 4, (2, 5), (3, 2), (1, 2), bias=False))
 case('conv(4, 3, stride = 2, pad = "valid", dilation = [2, 3])', IMAGE, nn.Conv2d(3, 4, 3, 2, 0, (2, 3)))
@@ -139,7 +140,7 @@ case("conv_transpose(5, 4, stride = 2, pad = 1, output_pad = 1)", SIGNAL, nn.Con
 case("conv_transpose(4, 3, 2, pad = 1, dilation = [2, 1], groups = 2)", WIDE, nn.ConvTranspose2d(6, 4, 3, 2, 1, groups=2, dilation=(2, 1)))
 case("conv(4, [2, 3, 3], stride = [1, 2, 3], pad = 1) -> batchnorm -> relu", VOLUME, chain(nn.Conv3d(2, 4, (2, 3, 3), (1, 2, 3), 1), nn.BatchNorm3d(4), F.relu))
 case('conv(16, 2, pad = "same", groups = 2) -> conv(16, 1)', VOLUME, chain(padded(nn.Conv3d(2, 16, 2, groups=2)), nn.Conv3d(16, 16, 1)))
-case("conv_transpose(3, 2, stride = 2) -> groupnorm(1)", VOLUME, chain(nn.ConvTranspose3d(2, 3, 2, 2), nn.GroupNorm(1, 3)))
+case("conv_transpose(3, 2, stride = 2)", VOLUME, nn.ConvTranspose3d(2, 3, 2, 2))
 case("dense(5)", ROWS, nn.Linear(7, 5))
 case("dense(5, axis = -1)", "[N, H, W, 3]", nn.Linear(3, 5))
 case("dense(5, axis = 1)", DEEP, lambda m, x: m.f(x.movedim(1, -1)).movedim(-1, 1), f=nn.Linear(16, 5))
@@ -232,6 +233,7 @@ case("instancenorm", IMAGE, nn.InstanceNorm2d(3))
 case("instancenorm(0.1, affine = true)", VOLUME, nn.InstanceNorm3d(2, 0.1, affine=True))
 case("l2_normalize", ROWS, F.normalize)
 case("relu -> l2_normalize(1, eps = 0.5)", IMAGE, chain(F.relu, lambda x: F.normalize(x, eps=0.5)))
+case("groupnorm(1)", VOLUME, nn.GroupNorm(1, 2))
 case("groupnorm(2)", WIDE, nn.GroupNorm(2, 6))
 case("groupnorm(3, eps = 0.1)", SIGNAL, nn.GroupNorm(3, 3, 0.1))
 case("groupnorm(1)", ROWS, nn.GroupNorm(1, 7))
