@@ -15,22 +15,8 @@ from netc.compiler.importer.onnx_file.wire import Malformed, Message
 from netc.spec.support.errors import NetcError
 
 # ONNX's numbers for the element types that NumPy has.
-DTYPES = {
-    number: np.dtype(name)
-    for number, name in {
-        **{1: "float32", 10: "float16", 11: "float64", 9: "bool"},
-        **{
-            3: "int8",
-            5: "int16",
-            6: "int32",
-            7: "int64",
-            2: "uint8",
-            4: "uint16",
-            12: "uint32",
-            13: "uint64",
-        },
-    }.items()
-}
+_NUMBERS = {1: "f4", 2: "u1", 3: "i1", 4: "u2", 5: "i2", 6: "i4", 7: "i8", 9: "?", 10: "f2", 11: "f8"}
+DTYPES = {number: np.dtype(name) for number, name in (_NUMBERS | {12: "u4", 13: "u8"}).items()}
 _BFLOAT16 = 16
 # The fields of a TensorProto.
 _DIMS, _TYPE, _NAME, _RAW, _EXTERNAL, _LOCATION = 1, 2, 8, 9, 13, 14
@@ -134,7 +120,7 @@ def read_tensor(message: Message, storage: Storage) -> StoredTensor:
     bfloat16 = kind == _BFLOAT16
     if kind not in DTYPES and not bfloat16:
         raise NetcError(
-            f"{storage.model.path} holds the tensor {name[:200]!r} in a type that netc lacks (ONNX's no. {kind})"
+            f"{storage.model.path} holds {name[:200]!r} in a type that netc lacks (ONNX's type {kind})"
         )
     if len(shape) > 32 or min(shape, default=0) < 0 or math.prod(filter(None, shape)) >= 2**56:
         raise Malformed(f"the tensor {name[:200]!r} has an impossible shape")
