@@ -1,4 +1,4 @@
-"""Tensors that have no input."""
+"""Tensors without an input."""
 
 import math
 from typing import Annotated, Any
