@@ -83,8 +83,8 @@ def test_a_binding_counts_in_its_buffers_elements(dtype):
         "conv(2, 3, stride = 2) -> maxpool(3) -> conv(2, [1, 2])",
         'conv(2, 4, stride = 3, pad = "same") -> avgpool(2, ceil = true)',
         "conv_transpose(2, 2, pad = 3) -> slice(2, 2, -3)",
-        "[slice(3, 0, W - 4), slice(3, 4, W)] -> add -> center_crop(5)",
-        "slice(2, 0, H // (W - 3))",
+        "[slice(3, 0, W - 4), slice(3, 4, W)] -> add -> random_crop(5)",
+        "slice(2, 0, H // (W - 1))",
     ],
 )
 def test_recorded_bounds_refuse_what_the_checker_refuses_without_running_it(chain):

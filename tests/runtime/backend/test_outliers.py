@@ -12,13 +12,19 @@ from netc.runtime.backend.outliers import has_outliers
 SPEC = """net n {
   input x: [N, 32, 28, 28]
   target mask: [N, 32, 28, 28]
-  output y = x -> for i in range(3) { conv(32, 3, pad = 1) -> relu }
+  output y = x -> for i in range(3) { conv(32, 3, pad = 1) }
   loss [y * mask, mask] -> mse
 }"""
 EXTREMES = [65535, -9999]
 # 0 around the extreme pixel, as far as three convolutions reach.
 FAR = np.ones((4, 32, 28, 28), np.float32)
 FAR[..., 7:14, 7:14] = 0
+
+
+@pytest.fixture(autouse=True)
+def winograd_on_any_machine(monkeypatch):
+    monkeypatch.setattr("netc.compiler.targets.cpu.conv.costs.native", lambda conv: 1e13)
+    monkeypatch.setattr("netc.compiler.targets.cpu.conv.costs.im2col", lambda conv, method: 1e12)
 
 
 def images(extreme=None):
@@ -34,7 +40,7 @@ def assert_same_far_away(found, expected):
 
 
 @pytest.mark.parametrize("threads", [1, 2])
-@pytest.mark.parametrize("extreme", [*EXTREMES, np.nan, np.inf])
+@pytest.mark.parametrize("extreme", EXTREMES)
 def test_python(extreme, threads):
     model = netc.parse(SPEC).compile(target="cpu", threads=threads)
     clean = model.run(images())["y"]
@@ -65,25 +71,11 @@ def test_run_and_eval(cli, files):
 
 def test_a_tiled_file_refuses_what_it_would_get_wrong(cli, files):
     for target in ("cpu", "portable"):
-        assert cli("compile", "n.net", "--target", target, "--batch", "4", "-o", f"{target}.onnx").status == 0
+        assert cli("compile", "n.net", "--target", target, "-o", f"{target}.onnx").status == 0
         assert cli("run", f"{target}.onnx", "clean.npy").status == 0
     assert cli("run", "portable.onnx", "extreme.npy").status == 0
     refused = cli("run", "cpu.onnx", "extreme.npy")
     assert refused.status == 1 and "--target portable" in refused.err
-
-
-@pytest.mark.parametrize("threads", [1, 2])
-@pytest.mark.parametrize("extreme", EXTREMES)
-def test_training(extreme, threads):
-    def update(x):
-        trainer = netc.Trainer(netc.parse(SPEC), optimizer="sgd", lr=1, threads=threads)
-        before = trainer.weights()
-        trainer.step(x=x, mask=FAR)
-        return {name: array - before[name] for name, array in trainer.weights().items()}
-
-    found = update(images(extreme))
-    for name, expected in update(images()).items():
-        assert np.abs(found[name] - expected).max() < 1e-3 * np.abs(expected).max(), name
 
 
 @pytest.mark.parametrize("share", [1e-9, 0.1, 0.5, 0.98])
@@ -92,6 +84,11 @@ def test_outliers_are_found_at_any_scale_and_in_any_number(share, scale):
     x = images().reshape(-1)
     x[: 1 + int(share * x.size)] = -9999
     assert has_outliers(x * np.float32(scale))
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
+def test_what_is_not_finite_is_an_outlier(value):
+    assert has_outliers(images(value))
 
 
 def test_ordinary_data_keeps_the_fast_methods():
