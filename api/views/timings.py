@@ -34,7 +34,7 @@ class Timings:
 
     def _lowering(self, block: str) -> str:
         return "; ".join(
-            method + f" ({count})" * (count > 1) for method, count in self._methods[block].items()
+            f"{method} ({count})" if count > 1 else method for method, count in self._methods[block].items()
         )
 
     def as_dict(self) -> dict[str, Any]:
@@ -61,7 +61,9 @@ class Timings:
         ]
         sizes = ", ".join(f"{name} = {size}" for name, size in self._sizes.items())
         total = f"{self._profile.milliseconds:.3f} ms per {'training step' if self._training else 'run'}"
-        return "\n\n".join([*[table.text(color) for table in tables], total + f" with {sizes}" * bool(sizes)])
+        return "\n\n".join(
+            [*[table.text(color) for table in tables], f"{total} with {sizes}" if sizes else total]
+        )
 
 
 def _cut(path: str, depth: int) -> str:

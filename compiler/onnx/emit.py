@@ -1,4 +1,4 @@
-"""Graph to ONNX nodes. Constants and stored weights are only named here; `onnx_file` streams them in."""
+"""Graph to ONNX nodes. Constants and stored weights are only named here; `files.py` streams them in."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -27,7 +27,7 @@ ELEMENT_TYPES: dict[str, int] = {
 
 @without_collection()
 def emit(graph: Graph) -> tuple[GraphProto, dict[str, Value]]:
-    """The ONNX graph, and the static values that it still needs as initializers, by name."""
+    """The ONNX graph, and the constant values that it still needs as initializers, by name."""
     emitter = _Emitter(graph)
     outputs = emitter.write(graph.outputs)
     inputs = [_declaration(name, value) for name, value in graph.inputs.items()]
@@ -53,7 +53,7 @@ class _Emitter:
         self.stored: dict[str, Value] = {}
         self._top = self.nodes
         self._inputs = graph.inputs
-        self._statics = ConstantAnalysis(graph)
+        self._constants = ConstantAnalysis(graph)
         self._names = {value: name for name, value in graph.inputs.items()}
         self._emitted: list[Value] = []
         self._made: dict[object, str] = {}
@@ -63,7 +63,7 @@ class _Emitter:
     def write(self, outputs: dict[str, Value]) -> list[ValueInfoProto]:
         wanted = {value: name for name, value in reversed(outputs.items())}
         for node in trace(outputs.values(), self._names):
-            if node.output not in self._statics:
+            if node.output not in self._constants:
                 self._emit(node, wanted)
         for name, value in outputs.items():
             if self.name(value) != name:

@@ -1,4 +1,8 @@
-"""Finds the values that depend only on stored weights and constants, and computes them with NumPy."""
+"""Constant folding: finds what depends only on stored weights and constants, and computes it with NumPy.
+
+Of `Conv(x, w * scale)`, a file holds `Conv(x, c)`. The graph keeps `w * scale` until the file is written, so
+no pass needs the weights, and only one folded tensor is in memory at a time.
+"""
 
 import math
 from collections.abc import Callable, Mapping, Sequence

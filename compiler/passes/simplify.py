@@ -1,4 +1,4 @@
-"""Rewrites that pay on every target."""
+"""Algebraic simplifications that pay on every target."""
 
 from functools import reduce
 
@@ -25,8 +25,11 @@ from netc.spec.ir.primitives.products import Linear
 
 
 def fold_into_weights(graph: Graph) -> Graph:
-    """Folds stored batch norms, input scales and zero padding into the products beside them."""
-    uses, statics = use_counts(graph), ConstantAnalysis(graph)
+    """Folds stored batch norms, input scales and zero padding into the products beside them.
+
+    `StoredNorm(Conv(Pad(x), w))` becomes `Conv(x, w * scale, shift)` with the padding in its window.
+    """
+    uses, constants = use_counts(graph), ConstantAnalysis(graph)
 
     trains = any(isinstance(value.op, Weight) for value in graph.inputs.values())
 
@@ -40,7 +43,7 @@ def fold_into_weights(graph: Graph) -> Graph:
             return x.op(node.op(*x.node.inputs)) if trains and is_relu else None
         if isinstance(node.op, Conv) and isinstance(x.op, Pad):
             return _padded_conv(node.op, x.op, [x.node.inputs[0], *weights])
-        if not all(value in statics for value in [*weights, *x.node.inputs[1:]]):
+        if not all(value in constants for value in [*weights, *x.node.inputs[1:]]):
             return None
         if isinstance(node.op, StoredNorm):
             return _scaled_product(x, *node.op.scale_and_shift(*weights))
@@ -80,7 +83,7 @@ def _scaled_product(y: Value, scale: Value, shift: Value) -> Value | None:
 
 
 def powers_by_roots(graph: Graph) -> Graph:
-    """Small powers in steps of a quarter, as products of square roots. Pow takes ten times as long."""
+    """`x ** 0.75` becomes `Sqrt(x) * Sqrt(Sqrt(x))`, as do other small quarters. Pow is ten times slower."""
 
     def rule(node: Node, inputs: list[Value]) -> Results:
         if not (isinstance(node.op, Binary) and node.op.name == "Pow"):
@@ -97,7 +100,7 @@ def powers_by_roots(graph: Graph) -> Graph:
 
 
 def simplify(graph: Graph) -> Graph:
-    """Cancels data movements that undo each other, and merges duplicates."""
+    """Cancels data movements, so that `Split(Concat(a, b))` becomes `a, b`, and merges equal nodes."""
     return eliminate_common_subexpressions(rewrite(graph, _cancel))
 
 

@@ -16,7 +16,7 @@ def can_capture(graph: Graph) -> bool:
 
 
 def without_loops(graph: Graph) -> Graph:
-    """The graph with its scans unrolled, if that lets it be captured and is not too long."""
+    """Each Scan becomes one copy of its body for each step, if that allows capture and is not too long."""
     scans = [node for node in graph.nodes() if isinstance(node.op, Scan)]
     if not scans or sum(map(_unrolled_nodes, scans)) > _MOST_UNROLLED_NODES:
         return graph

@@ -2,7 +2,7 @@
 
 ONNX Runtime copies the right side of a product into a packed form at every use, unless it is a constant.
 With a small batch, copying the weights takes about as long as multiplying by them. The left side is never
-copied, so the weights go there.
+copied, so the weights go there: `Relu(x @ w.T)` becomes `Relu(w @ x.T).T`.
 """
 
 from collections import Counter

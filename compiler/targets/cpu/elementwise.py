@@ -22,6 +22,8 @@ def step_at_zero(x: Value, at_zero: float) -> Value:
 
 
 def faster_elementwise(graph: Graph) -> Graph:
+    """`Gate(g, x)`, the gradient of a ReLU, becomes `g * HardSigmoid(x)` with a very steep slope."""
+
     def rule(node: Node, inputs: list[Value]) -> Results:
         return inputs[0] * step_at_zero(inputs[1], at_zero=0) if isinstance(node.op, Gate) else None
 

@@ -1,7 +1,8 @@
-"""The row layout: an image tensor as [rows, N, C], with a table of the row that holds each position.
+"""The HWNC layout: an image tensor as [H * W, N, C], with a table of the row that holds each position.
 
-Moving, repeating or dropping positions only changes the table. Reading them is one Gather of long rows,
-whatever the batch, and a product over channels is a plain matrix product.
+Specs and files use NCHW. In HWNC, moving, repeating or dropping positions only changes the table: a 2x2 image
+has [[0, 1], [2, 3]], and padded on the left, [[ZERO, 0, 1], [ZERO, 2, 3]]. Reading positions is one Gather of
+long rows, whatever the batch, and a product over channels is a plain matrix product.
 """
 
 import math

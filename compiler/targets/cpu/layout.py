@@ -1,4 +1,7 @@
-"""Carries out a LayoutAssignment: rewrites its nodes to work in HWNC, with conversions where layouts meet."""
+"""Rewrites the nodes that the layout assignment chose to work in HWNC, with conversions where layouts meet.
+
+`Relu(Conv(x, w))` becomes `nchw(method(hwnc(x), w, epilogue = Relu))`.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -20,32 +23,30 @@ from netc.spec.ir.primitives.pooling import AvgPool, AvgPoolGradient, MaxPool, M
 from netc.spec.ir.primitives.reductions import Reduce
 
 
-def to_hwnc(graph: Graph, assignment: LayoutAssignment) -> Graph:
-    return rewrite(graph, _Layout(assignment).rule) if assignment.in_hwnc else graph
+def to_hwnc(graph: Graph, chosen: LayoutAssignment) -> Graph:
+    return rewrite(graph, _Layout(chosen).rule) if chosen.in_hwnc else graph
 
 
 class _Layout:
     """Nodes still give results in NCHW. Conversions that nothing reads drop out."""
 
-    def __init__(self, assignment: LayoutAssignment) -> None:
-        self.assignment = assignment
+    def __init__(self, chosen: LayoutAssignment) -> None:
+        self.chosen = chosen
         # By value of the old graph: what it has become, and that in HWNC.
         self.new: dict[Value, Value] = {}
         self.rows: dict[Value, Hwnc] = {}
-        nodes = [node for node in assignment.nodes if node in assignment.in_hwnc]
+        nodes = [node for node in chosen.nodes if node in chosen.in_hwnc]
         # Activations and pools that ran as part of their convolution.
         self.absorbed: dict[Node, Hwnc] = {}
         # The two gradients of one convolution share their work on the upstream gradient.
         for_kernels = {
-            (n.inputs[1], n.op.window, assignment.methods[n]): n
-            for n in nodes
-            if isinstance(n.op, ConvKernels)
+            (n.inputs[1], n.op.window, chosen.methods[n]): n for n in nodes if isinstance(n.op, ConvKernels)
         }
         self.partners = {
             node: partner
             for node in nodes
             if isinstance(node.op, ConvTranspose)
-            and (partner := for_kernels.get((node.inputs[0], node.op.window, assignment.methods[node])))
+            and (partner := for_kernels.get((node.inputs[0], node.op.window, chosen.methods[node])))
             and partner.inputs[0].shape == node.output.shape
             and partner.inputs[0].node.serial < node.serial < partner.serial
         }
@@ -54,7 +55,7 @@ class _Layout:
 
     def rule(self, node: Node, inputs: list[Value]) -> Results:
         self.new.update(zip(node.inputs, inputs, strict=True))
-        if node not in self.assignment.in_hwnc:
+        if node not in self.chosen.in_hwnc:
             return None
         results = [self.absorbed[node]] if node in self.absorbed else self._lower(node, inputs)
         if isinstance(results, Value):
@@ -72,7 +73,7 @@ class _Layout:
         return min(operands, key=lambda x: (not x.is_dense, -self.orders[x.order], x.value.node.serial)).dense
 
     def _wide(self, rows: Hwnc) -> Wide:
-        return Wide(rows, self.assignment.expected(rows.batch))
+        return Wide(rows, self.chosen.expected(rows.batch))
 
     def _lower(self, node: Node, inputs: list[Value]) -> Sequence[Hwnc] | Value:
         op, sizes = node.op, fixed(node.output.shape[2:])
@@ -84,14 +85,14 @@ class _Layout:
         match op:
             case Conv(window):
                 followers, epilogue = self._epilogue(node, *inputs[2:])
-                y = self.assignment.methods[node].forward(x, to_taps(inputs[1]), window, sizes, epilogue)
+                y = self.chosen.methods[node].forward(x, to_taps(inputs[1]), window, sizes, epilogue)
                 self.absorbed |= dict.fromkeys(followers, y)
                 self.orders[y.order] += 1
                 return [y]
             case ConvTranspose(window):
                 partner = self.partners.get(node)
                 saved = self._rows(partner.inputs[0]) if partner and partner.inputs[0] in self.new else None
-                spread, for_taps = self.assignment.methods[node].backward(
+                spread, for_taps = self.chosen.methods[node].backward(
                     x, to_taps(inputs[1]), saved, window, sizes
                 )
                 assert spread is not None
@@ -102,7 +103,7 @@ class _Layout:
                 taps = self.kernel_gradients.get(node)
                 taps = (
                     taps
-                    or self.assignment.methods[node].backward(
+                    or self.chosen.methods[node].backward(
                         self._rows(node.inputs[1]), None, x, window, x.table.shape
                     )[1]
                 )
@@ -149,11 +150,11 @@ class _Layout:
     def _epilogue(self, conv: Node, bias: Value | None = None) -> tuple[list[Node], Epilogue]:
         """The activation and the pool that alone read a convolution's result, and how to apply them."""
         activation, reader = (
-            node if node in self.assignment.in_hwnc else None for node in self.assignment.followers(conv)
+            node if node in self.chosen.in_hwnc else None for node in self.chosen.followers(conv)
         )
         pool = reader.op if reader and isinstance(reader.op, MaxPool | AvgPool) else None
         stays_apart = activation is None and reader is not None and reader.inputs[0] is not conv.output
-        if pool and (stays_apart or not absorbs(self.assignment.methods[conv], pool.window)):
+        if pool and (stays_apart or not absorbs(self.chosen.methods[conv], pool.window)):
             pool = None
 
         def activated(y: Hwnc, bias: Value | None) -> Hwnc:

@@ -1,4 +1,9 @@
-"""Chooses, over the whole graph, which nodes work in HWNC, and each convolution's method."""
+"""Layout assignment: chooses which nodes work in HWNC, and each convolution's method.
+
+Each node that has a form in HWNC would gain or lose some time there, and each change of layout costs some. A
+walk back from the outputs adds up what having each value in HWNC is worth, and a walk forward then decides.
+In `Conv -> Add -> Conv` the Add loses a little, but stays in HWNC, since leaving would take two conversions.
+"""
 
 import math
 from collections import defaultdict
@@ -17,7 +22,7 @@ from netc.spec.ir.primitives.movement import Broadcast, Concat, Pad, Slice, Spli
 from netc.spec.ir.primitives.pooling import AvgPool, AvgPoolGradient, MaxPool, MaxPoolGradient, Pool
 from netc.spec.ir.primitives.reductions import Reduce
 
-# Tables of rows grow with the image, and are part of the graph.
+# Tables of positions grow with the image, and are part of the graph.
 _MOST_POSITIONS = 2**22
 
 
@@ -161,9 +166,9 @@ class LayoutAssignment:
             ahead[node] = self._gains[node]
             for y in self._images(node)[1]:
                 price = self._cpu.conversion(self._floats(y))
-                ahead[node] += min(price, max(-price, worth[y])) - price * (
-                    y in needed_as_nchw and worth[y] >= 0
-                )
+                ahead[node] += min(price, max(-price, worth[y]))
+                if y in needed_as_nchw and worth[y] >= 0:
+                    ahead[node] -= price
             for x in self._images(node)[0]:
                 worth[x] += ahead[node]
 
@@ -175,11 +180,9 @@ class LayoutAssignment:
                 only_hwnc.difference_update(node.inputs)
                 continue
             inputs, results = self._images(node)
-            prices = [
-                self._cpu.conversion(self._floats(x)) * ((x in only_hwnc) - (x not in in_hwnc))
-                for x in inputs
-            ]
-            if ahead[node] + sum(prices) > 0:
+            spared = sum(self._cpu.conversion(self._floats(x)) for x in inputs if x in only_hwnc)
+            added = sum(self._cpu.conversion(self._floats(x)) for x in inputs if x not in in_hwnc)
+            if ahead[node] + spared - added > 0:
                 chosen.add(node)
                 in_hwnc.update(inputs, results)
                 only_hwnc.update(results)

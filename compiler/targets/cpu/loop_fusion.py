@@ -1,6 +1,7 @@
-"""Runs chains of passes over large tensors piece by piece, in a Scan, so that each piece stays in the cache.
+"""Loop fusion: runs chains of operators over large tensors piece by piece, so that pieces stay in the cache.
 
-Standard operators do not fuse. Whole, every step of a batch norm or a pool would go out to memory and back.
+Standard operators do not fuse, so each step of a batch norm or a pool would go out to memory and back.
+`Relu(x * a + b)` on [4096, 256] becomes a Scan over x as [16, 256, 256], whose body is `Relu(piece * a + b)`.
 """
 
 import heapq

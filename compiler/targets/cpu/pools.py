@@ -1,4 +1,7 @@
-"""Pools and their gradients in HWNC."""
+"""Pools and their gradients in HWNC, as one Gather for each tap of the window.
+
+`maxpool(2)` of four positions is `Max(x[[0, 2]], x[[1, 3]])`.
+"""
 
 import math
 from collections.abc import Sequence
@@ -73,7 +76,7 @@ def max_pool(x: Hwnc, window: Window) -> Hwnc:
 
 
 def max_pool_gradient(x: Hwnc, g: Hwnc, window: Window) -> Hwnc:
-    """It builds the forward stages again, and merging duplicates leaves one copy of them."""
+    """It builds the forward stages again, and common subexpression elimination leaves one copy."""
     for stage in reversed(_max_stages(x, window)):
         g = stage.gradient(g)
     return g

@@ -23,6 +23,8 @@ _COLUMNS = 64
 
 
 def faster_recurrence(graph: Graph, sizes: Mapping[str, int], threads: int) -> Graph:
+    """A large `Recurrent` becomes a Scan of its cell, and a short Scan one copy of that for each step."""
+
     def unfused(node: Node) -> bool:
         if not isinstance(node.op, Recurrent):
             return False
@@ -49,7 +51,7 @@ def _is_short(node: Node) -> bool:
 def regroup_products(graph: Graph, sizes: Mapping[str, int]) -> Graph:
     """Computes each part of a product with constant weights where it is needed, instead of copying it there.
 
-    An unrolled step becomes one product per gate, over the step's input and state together.
+    An unrolled step's `Split(h @ u + x @ w + b)` becomes `[h, x, 1] @ [u, w, b]` for each gate.
     """
     constants, uses = ConstantAnalysis(graph), use_counts(graph)
 

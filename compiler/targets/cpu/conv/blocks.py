@@ -1,7 +1,8 @@
 """A convolution over few channels, as one product for each tile of outputs, with the batch innermost.
 
 A product over so few channels or filters would leave most of a vector register idle. Here a tile's cells
-times the filters make one side of the matrix, and the tile's inputs times the channels the other.
+times the filters make one side of a Toeplitz matrix, and the tile's inputs times the channels the other. For
+the taps `u v w` and a tile of two outputs, that is `[[u v w 0], [0 u v w]]`.
 """
 
 import math

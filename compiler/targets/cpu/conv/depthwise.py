@@ -1,4 +1,4 @@
-"""Convolutions with one filter per channel, in HWNC."""
+"""Convolutions with one filter per channel, as a weighted sum of shifted copies: `u * x[:-1] + v * x[1:]`."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -14,7 +14,7 @@ from netc.spec.ir.primitives.windows import Window
 
 
 class Depthwise(NamedTuple):
-    """A weighted sum of shifted copies. Its taps are [taps, 1, C]."""
+    """Its taps are [taps, 1, C]."""
 
     expected_batch: int
 

@@ -1,4 +1,7 @@
-"""Any convolution in HWNC: gather each output's patch of inputs, and multiply."""
+"""im2col, for any convolution in HWNC: gather each output's patch of inputs, and multiply by the kernels.
+
+With three taps, the inputs `a b c d` become the rows `[a b c]` and `[b c d]`, each of 3 * C numbers.
+"""
 
 import itertools
 import math
@@ -62,7 +65,7 @@ class Im2col(NamedTuple):
     strip: int
 
     def __str__(self) -> str:
-        return "im2col"
+        return "patches"
 
     def forward(self, x: Hwnc, taps: Value, window: Window, sizes: Sequence[int], epilogue: Epilogue) -> Hwnc:
         matrix = reshape(taps, (taps.shape[0] * taps.shape[1], taps.shape[2]))

@@ -1,4 +1,7 @@
-"""Methods that turn one convolution into others: by groups of channels, or by the phases of its stride."""
+"""Methods that turn one convolution into others: by groups of channels, or by space to depth.
+
+A 7x7 kernel with stride 2 over 3 channels is a 4x4 kernel with stride 1 over 12, to which Winograd applies.
+"""
 
 import math
 from collections.abc import Sequence

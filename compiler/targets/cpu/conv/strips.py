@@ -1,4 +1,7 @@
-"""Runs a convolution on one strip of tiles at a time, so that data stays in the cache between stages."""
+"""Strip mining: runs a convolution on one strip of tiles at a time, so that its stages work in the cache.
+
+56x56 outputs make 196 tiles of 4x4. With strips of about 50, that is a Scan of four steps of 49.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -14,7 +17,7 @@ from netc.spec.ir.primitives.scan import scan
 
 
 class Epilogue(NamedTuple):
-    """What follows a convolution and can run on each strip: the bias, an activation, a pool."""
+    """What follows a convolution and is fused into each strip: the bias, an activation, a pool."""
 
     bias: Value | None = None
     # Takes a tile's cells as positions, with the tiles merged into the batch; and the bias if it is due.

@@ -1,7 +1,8 @@
 """Winograd's minimal filtering in Gather and MatMul: a convolution with stride 1 in fewer multiplications.
 
-Each tile of inputs and the kernels are transformed to `points` values, multiplied point by point
-(one matrix product over the channels for each), and transformed back to a tile of outputs.
+Each tile of inputs and the kernels are transformed to `points` values, multiplied point by point (one matrix
+product over the channels for each), and transformed back to a tile of outputs. A 4x4 tile of outputs of a 3x3
+kernel has 6x6 points, so it takes 36 products in place of 144.
 """
 
 import math
@@ -86,9 +87,8 @@ class Winograd(NamedTuple):
     adjoint: bool = False
 
     def __str__(self) -> str:
-        return f"winograd {'x'.join(map(str, self.tile))}" + f", filters {self.filters}" * (
-            self.filters != "right"
-        )
+        name = f"winograd {'x'.join(map(str, self.tile))}"
+        return name if self.filters == "right" else f"{name}, filters {self.filters}"
 
     def strips(self, sizes: Sequence[int]) -> Strips:
         return Strips(sizes, self.tile, self.strip, self.lanes)
@@ -233,6 +233,7 @@ def _transformed(matrices: Sequence[np.ndarray], x: Value) -> Value:
     shape, done = x.shape, dims.product(x.shape[:-3])
     for matrix in matrices:
         columns = dims.product(x.shape) // (done * matrix.shape[1])
-        x = matmul(array(matrix), reshape(x, (done, matrix.shape[1], columns)[done == 1 :]))
+        stack = () if done == 1 else (done,)
+        x = matmul(array(matrix), reshape(x, (*stack, matrix.shape[1], columns)))
         done *= len(matrix)
     return reshape(x, (*shape[:-3], done // dims.product(shape[:-3]), *shape[-2:]))
