@@ -17,7 +17,7 @@ from netc.compiler.targets.cpu.hwnc import fixed
 from netc.spec.ir import dims
 from netc.spec.ir.graph import Graph, Node, Value
 from netc.spec.ir.primitives.convolution import Conv, ConvKernels, ConvTranspose
-from netc.spec.ir.primitives.elementwise import Clip, Elementwise, LeakyRelu, Unary
+from netc.spec.ir.primitives.elementwise import Elementwise
 from netc.spec.ir.primitives.movement import Broadcast, Concat, Pad, Slice, Split
 from netc.spec.ir.primitives.pooling import AvgPool, AvgPoolGradient, MaxPool, MaxPoolGradient, Pool
 from netc.spec.ir.primitives.reductions import Reduce
@@ -35,6 +35,10 @@ def is_image(value: Value) -> bool:
 def varies_in_space(value: Value, image: Value) -> bool:
     """Whether an operand of an elementwise node has more than one value along the image's spatial axes."""
     return any(size != 1 for size in value.shape[2 - image.rank :])
+
+
+def _is_activation(node: Node) -> bool:
+    return isinstance(node.op, Elementwise) and len(node.inputs) == 1 and node.output.dtype == "float32"
 
 
 class LayoutAssignment:
@@ -72,7 +76,7 @@ class LayoutAssignment:
     def followers(self, conv: Node) -> tuple[Node | None, Node | None]:
         """The activation, and then the pool, that alone read a convolution's result."""
         activation = self._only_reader.get(conv.output)
-        if activation and not isinstance(activation.op, Unary | Clip | LeakyRelu):
+        if activation and not _is_activation(activation):
             activation = None
         reader = self._only_reader.get((activation or conv).output)
         return activation, reader if reader and isinstance(reader.op, MaxPool | AvgPool) else None
@@ -137,7 +141,7 @@ class LayoutAssignment:
                 return cpu.sweep(self._floats(x))
             case Broadcast() if x.rank == y.rank and x.shape[:2] == y.shape[:2] and not varies_in_space(x, y):
                 return cpu.sweep(self._floats(y))
-            case Pad(amounts, 0) if amounts[:2] == ((0, 0), (0, 0)) and is_image(x):
+            case Pad(amounts, 0) if amounts[:2] == ((0, 0), (0, 0)) and is_image(x) and x.dtype == "float32":
                 return cpu.sweep(self._floats(y))
             case Slice(bounds) if (
                 bounds[0][0] >= 2 and is_image(x) and all(isinstance(n, int) for b in bounds for n in b)

@@ -42,6 +42,10 @@ CASES = [
     ),
     ("5, 12, 9", "conv(5, 5, pad = 2, groups = 5) -> tanh -> avgpool(2) -> conv(5, [3, 2], groups = 5)"),
     ("3, 17", "conv(3, 4, pad = 1, groups = 3) -> relu -> maxpool(2)"),
+    (
+        "3, 9, 8",
+        "conv(4, 3) -> hardswish -> maxpool(2) -> conv(3, 2, pad = 1) -> elu -> prelu -> conv(2, 1)",
+    ),
     ("2, 1, 1", "conv(3, 3, pad = 1) -> tanh -> conv(2, 1, stride = 2, pad = 1)"),
 ]
 
