@@ -1,4 +1,4 @@
-"""Computes only one of several lists of values. No pass sees into the branches, so this comes last."""
+"""Conditionals, as ONNX's If. No pass sees into their branches, so they are made last."""
 
 from collections.abc import Sequence
 
@@ -21,7 +21,7 @@ class Choice(Primitive):
 
 
 def choose(number: Value, cases: Sequence[Sequence[Value]], first: int = 0) -> Sequence[Value]:
-    """The case with this number, found by halving."""
+    """The values of the case with this number, chosen by a binary tree of conditionals."""
     if len(cases) == 1:
         return cases[0]
     half = len(cases) // 2

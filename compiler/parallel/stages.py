@@ -1,13 +1,17 @@
-"""Cuts a shard's graph at its exchanges, into stages between which the threads wait for each other.
+"""Cuts a shard's graph at its all-gathers into stages, between which the shards wait for each other.
+
+    a = f(x)                 stage 0   writes a to KEPT, and s to its own row in GATHERED
+    s = sum(a)               ---- all shards wait ----
+    t = all_gather(s)        stage 1   reads a from KEPT, and all rows from GATHERED
+    y = g(a, t)
 
 The stages become the branches of one graph. As sessions of their own, each would keep its own scratch
 memory, which would multiply a step's memory and leave none of it in the cache.
 
-Large tensors also end a stage, with no waiting. They then lie in memory that is laid out here: ONNX Runtime's
+Large tensors also end a stage, with no waiting. They then lie in memory that is planned here: ONNX Runtime's
 arena would take up to three times their room, and a concatenation of them needs no copy.
 """
 
-import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import accumulate
@@ -15,11 +19,13 @@ from typing import NamedTuple
 
 from netc.compiler.parallel.branches import choose
 from netc.compiler.parallel.collectives import AllGather
-from netc.compiler.parallel.memory_planning import Need, allot
+from netc.compiler.parallel.memory_planning import Lifetime, aligned, plan_memory
 from netc.compiler.passes.constant_folding import ConstantAnalysis
 from netc.compiler.passes.scans import unreshaped
+from netc.compiler.training.names import LOSS
 from netc.spec.ir import dims
-from netc.spec.ir.graph import Graph, Node, Value, replay, trace
+from netc.spec.ir.dims import Dim, Shape
+from netc.spec.ir.graph import DType, Graph, Node, Value, replay, trace
 from netc.spec.ir.primitives.leaves import Input, scalar
 from netc.spec.ir.primitives.movement import Concat, Reshape, Transpose, is_zeros, reshape, zeros
 from netc.spec.ir.primitives.products import MatMul
@@ -27,38 +33,35 @@ from netc.spec.ir.primitives.scan import Scan
 
 # The input that says which stage to run.
 STAGE = "stage/number"
-# Memory for what one stage of a shard leaves to a later one, and for what all shards exchange.
-KEPT, EXCHANGED = "stage/kept", "stage/exchanged"
-# Each tensor starts on a cache line.
-_LINE = 16
-# A stage ends before it makes a second tensor of this many floats.
+# Memory for what one stage of a shard leaves to a later one, and for what all shards of a rank read.
+KEPT, GATHERED = "stage/kept", "stage/gathered"
+# A stage ends before it makes a second tensor of this many elements.
 _LARGE = 1_500_000
 # All branches have as many results as the one with most, and each takes time to load and to pass on.
 _FEW_RESULTS = 10
 
 
 class Place(NamedTuple):
-    """Where a tensor lies: in KEPT, in EXCHANGED, or where the input or output of that name does."""
+    """Where a tensor lies: in KEPT, in GATHERED, or where the input or output of that name does."""
 
     memory: str
-    offset: int
-    shape: tuple[int, ...]
+    offset: Dim
+    shape: Shape
 
 
 class Sharing(NamedTuple):
-    """Values that one shard computes for all, in a stage before the others."""
+    """Values that one shard computes for all, in a first stage. They lie at the start of GATHERED."""
 
-    # Of EXCHANGED, where they come first.
-    floats: int = 0
+    size: int = 0
     offsets: Mapping[Value, int] = {}
     mine: Sequence[Value] = ()
 
 
 class Stage(NamedTuple):
-    # The threads wait for each other after each round.
+    # The shards wait for each other after each round.
     round: int
-    # By the name of an input or output of the cut graph.
-    places: dict[str, Place]
+    # By the name of an input or output of the staged graph. A Value lies in KEPT.
+    places: dict[str, Place | Value]
     # The other inputs that it reads.
     feeds: list[str]
 
@@ -66,59 +69,71 @@ class Stage(NamedTuple):
 class Staged(NamedTuple):
     graph: Graph
     stages: list[Stage]
-    rounds: int
-    # The floats of KEPT and EXCHANGED.
-    floats: dict[str, int]
+    rounds: int = 1
+    # The size of GATHERED.
+    gathered: Dim = 0
+    # By the round that each follows: the all-gathers among ranks. This rank's part is put in the first row.
+    among_ranks: Mapping[int, Place] = {}
+    # The first and last stage of each value in KEPT.
+    lifetimes: Mapping[Value, tuple[int, int]] = {}
+    # For the parts of a concatenation that are written straight into it: the whole, and the offset.
+    within: Mapping[Value, tuple[Value, int]] = {}
+
+    def plan_kept(self, sizes: Mapping[str, int]) -> tuple[dict[Value, int], int]:
+        """Each value's offset in KEPT, and its size, once symbolic sizes have these values."""
+        offsets, size = plan_memory(
+            {y: Lifetime(dims.evaluate(room(y), sizes), *stages) for y, stages in self.lifetimes.items()}
+        )
+        return offsets | {part: offsets[whole] + start for part, (whole, start) in self.within.items()}, size
 
 
 def in_stages(graph: Graph, stored: Collection[str], shard: int, sharing: Sharing) -> Staged:
-    """All sizes are fixed, if there is an exchange. `stored` inputs and all outputs stay in one place."""
+    """A lowered gradient graph in stages. `stored` inputs and all outputs stay in one place."""
     feeds = {name: value for name, value in graph.inputs.items() if name not in stored}
-    if not any(isinstance(node.op, AllGather) for node in graph.nodes()):
-        tensors = {name: value for name, value in (graph.inputs | graph.outputs).items() if name not in feeds}
-        places = {name: Place(name, 0, _shape(value)) for name, value in tensors.items()}
-        return Staged(graph, [Stage(0, places, list(feeds))], 1, {})
-    return _Cutter(graph, feeds, shard, sharing).staged()
+    if any(isinstance(node.op, AllGather) for node in graph.nodes()):
+        return _Cutter(graph, feeds, shard, sharing).staged()
+    tensors = {name: value for name, value in (graph.inputs | graph.outputs).items() if name not in feeds}
+    return Staged(graph, [Stage(0, {name: Place(name, 0, x.shape) for name, x in tensors.items()}, [*feeds])])
 
 
-def _shape(value: Value) -> tuple[int, ...]:
-    return tuple(dims.fixed(size, "a stage") for size in value.shape)
+def _size(value: Value) -> Dim:
+    return dims.product(value.shape)
 
 
-def _size(value: Value) -> int:
-    return math.prod(_shape(value))
+def room(value: Value) -> Dim:
+    return aligned(_size(value), value.dtype)
 
 
-def room(value: Value) -> int:
-    return -(-_size(value) // _LINE) * _LINE
+def _is_large(value: Value) -> bool:
+    return isinstance(size := room(value), int) and size >= _LARGE
 
 
 class _Cutter:
     def __init__(self, graph: Graph, feeds: dict[str, Value], shard: int, sharing: Sharing) -> None:
-        self.name, self.feeds = graph.name, feeds
-        self.floats = {KEPT: 0, EXCHANGED: sharing.floats}
-        # Where the values lie that some stage takes from outside itself. Those in KEPT get theirs last.
-        self.places = {x: Place(name, 0, _shape(x)) for name, x in graph.inputs.items() if name not in feeds}
-        # The stage that computes each value.
+        self.name, self.feeds, self.dtype = graph.name, feeds, graph.outputs[LOSS].dtype
+        self.gathered: Dim = sharing.size
+        self.among_ranks: dict[int, Place] = {}
+        # Where the values lie that some stage takes from outside itself, but for those in KEPT.
+        self.places = {x: Place(name, 0, x.shape) for name, x in graph.inputs.items() if name not in feeds}
+        # The stage that computes each value; -1 for those that no stage does.
         self.home: dict[Value, int] = dict.fromkeys(self.places, -1)
         # For each stage: its results with their places, unless they go to KEPT; and its round.
         self.writes: list[list[tuple[Value, Place | None]]] = [[]]
         self.rounds = [0]
-        # For the parts of a concatenation that are written straight into it: the whole, and the offset.
         self.within: dict[Value, tuple[Value, int]] = {}
-        if sharing.floats:
+        if sharing.size:
             self._share(sharing)
         self._assign(graph, shard)
         for name, y in graph.outputs.items():
             self._hasten(y)
-            self.writes[max(0, self.home.get(y, len(self.writes) - 1))].append((y, Place(name, 0, _shape(y))))
+            self.writes[max(0, self.home.get(y, len(self.writes) - 1))].append((y, Place(name, 0, y.shape)))
 
     def _cut(self, waits: bool) -> None:
         self.writes.append([])
-        self.rounds.append(self.rounds[-1] + waits)
+        self.rounds.append(self.rounds[-1] + 1 if waits else self.rounds[-1])
 
     def _share(self, sharing: Sharing) -> None:
-        self.places |= {x: Place(EXCHANGED, offset, _shape(x)) for x, offset in sharing.offsets.items()}
+        self.places |= {x: Place(GATHERED, offset, x.shape) for x, offset in sharing.offsets.items()}
         for y in sharing.mine:
             if len(self.writes[-1]) == _FEW_RESULTS:
                 self._cut(waits=False)
@@ -140,24 +155,28 @@ class _Cutter:
 
     def _assign(self, graph: Graph, shard: int) -> None:
         nodes = trace(graph.outputs.values(), {*graph.inputs.values(), *self.home})
-        statics, as_is, is_full = ConstantAnalysis(graph), read_as_is(nodes), False
+        constants, as_is, is_full = ConstantAnalysis(graph), read_as_is(nodes), False
         for node in nodes:
             if isinstance(node.op, AllGather):
-                self._exchange(node, shard)
+                self._all_gather(node, node.op, shard)
                 is_full = False
-            elif node.output not in statics and not is_made_again(node, as_is):
-                if isinstance(node.op, Scan | Concat) and max(map(room, node.outputs)) >= _LARGE:
+            elif node.output not in constants and not is_recomputed(node, as_is, self.dtype):
+                if isinstance(node.op, Scan | Concat) and any(map(_is_large, node.outputs)):
                     if is_full:
                         self._cut(waits=False)
                     is_full = not self._joins_in_place(node, graph)
                 stage = len(self.writes) - 1
                 self.home |= {y: stage for y in node.outputs if y not in self.home}
 
-    def _exchange(self, node: Node, shard: int) -> None:
-        sent, start = unreshaped(node.inputs[0]), self.floats[EXCHANGED]
-        self.floats[EXCHANGED] += room(node.output)
-        self.writes[-1].append((sent, Place(EXCHANGED, start + shard * _size(sent), _shape(sent))))
-        self.places[node.output], self.home[node.output] = Place(EXCHANGED, start, _shape(node.output)), -1
+    def _all_gather(self, node: Node, op: AllGather, shard: int) -> None:
+        sent, start = unreshaped(node.inputs[0]), self.gathered
+        self.gathered += room(node.output)
+        self.places[node.output], self.home[node.output] = Place(GATHERED, start, node.output.shape), -1
+        if op.among_ranks:
+            self.among_ranks[self.rounds[-1]] = self.places[node.output]
+        # All shards of a rank have the same to tell the other ranks.
+        if shard == 0 or not op.among_ranks:
+            self.writes[-1].append((sent, Place(GATHERED, start + shard * _size(sent), sent.shape)))
         self._cut(waits=True)
 
     def _joins_in_place(self, node: Node, graph: Graph) -> bool:
@@ -176,7 +195,8 @@ class _Cutter:
             or any(self.home.get(x, stage) == stage for x in made)
         ):
             return False
-        for part, offset in zip(parts, accumulate(map(_size, parts), initial=0), strict=False):
+        offsets = accumulate([dims.fixed(_size(part), "a concatenation") for part in parts], initial=0)
+        for part, offset in zip(parts, offsets, strict=False):
             self.within[part] = node.output, offset
             self.writes[self.home.setdefault(part, stage - 1)].append((part, None))
         self.home[node.output] = -1
@@ -186,31 +206,32 @@ class _Cutter:
         """The values that have a place already, or will have one as or within a concatenation."""
         return {*self.places, *self.within, *[whole for whole, _ in self.within.values()]}
 
-    def _whole(self, x: Value) -> Value:
-        return self.within[x][0] if x in self.within else x
-
     def staged(self) -> Staged:
         reads = self._reads()
-        self._allot(reads)
-        slots = [
-            Input(f"stage/in{i}", "float32", (dims.symbol(f"in{i}"),))() for i in range(max(map(len, reads)))
-        ]
+        slots = {
+            f"stage/in{i}": Input(f"stage/in{i}", self.dtype, (dims.symbol(f"stage/size{i}"),))()
+            for i in range(max(map(len, reads)))
+        }
         names = [f"stage/out{i}" for i in range(max(map(len, self.writes)))]
+        # Any stage may need a symbolic size, which it reads off one of these.
+        sized = {name for name, x in self.feeds.items() if not isinstance(_size(x), int)}
         stages, cases = [], []
         for given, writes, turn in zip(reads, self.writes, self.rounds, strict=True):
             if not writes:
                 continue
-            new = {x: reshape(slot, x.shape) for x, slot in zip(given, slots, strict=False)}
+            new = {x: reshape(slot, x.shape) for x, slot in zip(given, slots.values(), strict=False)}
             nodes = trace([y for y, _ in writes], new)
             replay(nodes, new)
-            cases.append([new[y] for y, _ in writes] + [scalar(0)] * (len(names) - len(writes)))
-            places = {f"stage/in{i}": self.places[x]._replace(shape=(_size(x),)) for i, x in enumerate(given)}
-            places |= zip(names, [place or self.places[y] for y, place in writes], strict=False)
-            stages.append(Stage(turn, places, [name for name, x in self.feeds.items() if x.node in nodes]))
+            cases.append([new[y] for y, _ in writes] + [scalar(0, self.dtype)] * (len(names) - len(writes)))
+            places = {name: self.places.get(x, x) for name, x in zip(slots, given, strict=False)}
+            places |= zip(names, [place or y for y, place in writes], strict=False)
+            feeds = [name for name, x in self.feeds.items() if x.node in nodes or name in sized]
+            stages.append(Stage(turn, places, feeds))
         number = Input(STAGE, "int64", ())()
-        inputs = self.feeds | {STAGE: number} | {f"stage/in{i}": slot for i, slot in enumerate(slots)}
         outputs = dict(zip(names, choose(number, cases), strict=True))
-        return Staged(Graph(self.name, inputs, outputs), stages, self.rounds[-1] + 1, self.floats)
+        graph = Graph(self.name, self.feeds | {STAGE: number} | slots, outputs)
+        rounds, lifetimes = self.rounds[-1] + 1, self._lifetimes(reads)
+        return Staged(graph, stages, rounds, self.gathered, self.among_ranks, lifetimes, self.within)
 
     def _reads(self) -> list[list[Value]]:
         """What each stage takes from outside itself. Those before it are to write that."""
@@ -230,25 +251,27 @@ class _Cutter:
                     self.writes[self.home[x]].append((x, None))
         return reads[::-1]
 
-    def _allot(self, reads: Sequence[Sequence[Value]]) -> None:
+    def _lifetimes(self, reads: Sequence[Sequence[Value]]) -> dict[Value, tuple[int, int]]:
+        wholes = {part: whole for part, (whole, _) in self.within.items()}
         uses = defaultdict(list)
         for stage, (given, writes) in enumerate(zip(reads, self.writes, strict=True)):
             for x in [*given, *[y for y, _ in writes]]:
-                uses[self._whole(x)].append(stage)
-        wholes = [self._whole(y) for writes in self.writes for y, place in writes if place is None]
-        offsets, self.floats[KEPT] = allot({y: Need(room(y), uses[y][0], uses[y][-1]) for y in wholes})
-        offsets |= {part: offsets[whole] + offset for part, (whole, offset) in self.within.items()}
-        self.places |= {y: Place(KEPT, offset, _shape(y)) for y, offset in offsets.items()}
+                uses[wholes.get(x, x)].append(stage)
+        kept = [wholes.get(y, y) for writes in self.writes for y, place in writes if place is None]
+        return {y: (uses[y][0], uses[y][-1]) for y in kept}
 
 
 def read_as_is(nodes: Iterable[Node]) -> set[Value]:
-    """The inputs of all but products, which can read a matrix transposed."""
+    """The values that some node other than a product reads. A product can read a matrix transposed."""
     return {x for node in nodes if not isinstance(node.op, MatMul) for x in node.inputs}
 
 
-def is_made_again(node: Node, as_is: Collection[Value]) -> bool:
-    """By each stage that needs it: what is free within a graph, and what the float32 memory cannot hold."""
+def is_recomputed(node: Node, as_is: Collection[Value], dtype: DType) -> bool:
+    """Whether each stage that needs a node's results computes them itself, and none are kept in memory.
+
+    That goes for reshapes and transposes that cost nothing, and for types other than the memory's `dtype`.
+    """
     op, rank = node.op, node.output.rank
     swaps = isinstance(op, Transpose) and op.order == (*range(rank - 2), rank - 1, rank - 2)
     is_free = isinstance(op, Reshape) or (swaps and node.output not in as_is)
-    return is_free or any(y.dtype != "float32" for y in node.outputs)
+    return is_free or any(y.dtype != dtype for y in node.outputs)

@@ -1,4 +1,4 @@
-"""Gives each node its mode: training or inference."""
+"""Turns the nodes that differ between training and inference, such as dropout, into one of their forms."""
 
 from collections.abc import Collection
 
@@ -12,7 +12,7 @@ from netc.spec.ir.primitives.normalization import BatchNorm, StoredNorm
 
 
 def resolve(graph: Graph, training: bool, frozen: Collection[str] = ()) -> Graph:
-    """A batch norm whose statistics are frozen uses them in training too."""
+    """The graph in one mode. A batch norm whose statistics are frozen uses them in training too."""
 
     def rule(node: Node, inputs: list[Value]) -> Results:
         if isinstance(node.op, ByMode):
@@ -23,7 +23,7 @@ def resolve(graph: Graph, training: bool, frozen: Collection[str] = ()) -> Graph
         assert isinstance(weight, Weight)
         if training and weight.name.removesuffix("weight") + "running_mean" not in frozen:
             return node.op.training(*inputs)
-        return [StoredNorm(node.op.eps)(*inputs), *inputs[3:]]
+        return [StoredNorm(node.op.eps)(*inputs[:5]), *inputs[3:5]]
 
     return prune_scans(rewrite(graph, rule))
 

@@ -1,4 +1,14 @@
-"""The tools that every pass is written with. A pass is a function from graph to graph."""
+"""The tools that every pass is written with. A pass is a function from graph to graph.
+
+`rewrite` copies a graph node by node, and asks a rule about each. This one turns `x * 2` into `x + x`:
+
+    def rule(node, inputs):
+        if isinstance(node.op, Binary) and node.op.name == "Mul" and scalar_value(inputs[1]) == 2:
+            return inputs[0] + inputs[0]
+        return None
+
+What the new outputs do not read drops out, so no pass has to remove dead code.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence

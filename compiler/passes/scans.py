@@ -1,4 +1,4 @@
-"""Passes over scans: dropping what they need not carry, and unrolling them."""
+"""Passes over scans: dead code elimination within their bodies, and loop unrolling."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -18,6 +18,7 @@ class _Needed(NamedTuple):
 
 
 def _mark(nodes: Sequence[Node], live: set[Value], needed: dict[Node, _Needed]) -> None:
+    """Liveness analysis: adds to `live` what its values are computed from, and notes what each scan needs."""
     for node in reversed(nodes):
         op = node.op
         if live.isdisjoint(node.outputs):
@@ -78,7 +79,7 @@ def prune_scans(graph: Graph) -> Graph:
 
 
 def unreshaped(output: Value) -> Value:
-    """A reshape is free within a graph, but a copy as its output."""
+    """The value before any reshapes. A reshape is free within a graph, but a copy as its output."""
     while isinstance(output.op, Reshape):
         output = output.node.inputs[0]
     return output

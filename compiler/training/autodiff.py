@@ -1,4 +1,15 @@
-"""Reverse-mode differentiation: one walk for all primitives, and the reverse scan."""
+"""Reverse-mode automatic differentiation.
+
+A walk forward marks the values that depend on a source. A walk backward then gives each node the gradients of
+its results, and its primitive's `gradient` rule gives those of its inputs. A value with several readers gets
+the sum of their terms. For `y = tanh(w * x) + w`, with the gradient g of y:
+
+    Add    t = g                      w gets the term g
+    Tanh   p = t * (1 - tanh² (w * x))
+    Mul    w gets the term p * x      so its gradient is g + p * x
+
+A scan has no rule of its own. The same walk over its body gives the body of a scan in the other direction.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
@@ -11,6 +22,7 @@ from netc.spec.ir.primitives.movement import zeros
 from netc.spec.ir.primitives.products import OuterSum
 from netc.spec.ir.primitives.reductions import Reduce, sum_to, total
 from netc.spec.ir.primitives.scan import Scan, close
+from netc.spec.support.errors import NetcError
 
 # Each value's gradient, as the terms that its readers contribute.
 Terms = defaultdict[Value, list[Value]]
@@ -39,7 +51,7 @@ def plain(graph: Graph) -> Graph:
 
 @primitive
 class _Gated(Elementwise):
-    """From a, sigmoid(a) and x: the product of the last two. Its gradients take three passes, not five."""
+    """`sigmoid(a) * x`, with the inputs a, sigmoid(a) and x. Its gradients take three passes, not five."""
 
     def gradient(self, node: Node, g: Value) -> Gradients:
         for_x = g * node.inputs[1]
@@ -55,6 +67,10 @@ def gradients(result: Value, upstream: Value, sources: Sequence[Value]) -> list[
     return [_sum(terms[source]) for source in sources]
 
 
+def is_float(value: Value) -> bool:
+    return "float" in value.dtype
+
+
 def _sum(terms: Sequence[Value]) -> Value | None:
     return sum(terms[1:], terms[0]) if terms else None
 
@@ -65,15 +81,25 @@ def _backward(
     active = set(sources)
     for node in nodes:
         if not active.isdisjoint(node.inputs):
-            active.update(value for value in node.outputs if value.dtype == "float32")
+            active.update(value for value in node.outputs if is_float(value))
     terms: Terms = defaultdict(list)
+
+    def add(value: Value, term: Value) -> None:
+        # The gradient rules write their constants in float32.
+        if value.dtype != "float32":
+            raise NetcError(f"only float32 tensors can be differentiated, and the loss depends on {value}")
+        terms[value].append(term)
+
     for value, upstream in seeds:
-        terms[value].append(upstream)
+        if is_float(value):
+            add(value, upstream)
     for node in reversed(nodes):
         if active.isdisjoint(node.inputs) or not any(
             value in terms and value in active for value in node.outputs
         ):
             continue
+        if not (isinstance(node.op, Scan) or node.op.has("gradient")):
+            raise NetcError(f"the loss depends on {node.op!r}, which cannot be differentiated")
         with made_by(node.origin):
             upstreams = [_sum(terms.pop(value, ())) for value in node.outputs]
             if isinstance(node.op, Scan):
@@ -82,7 +108,7 @@ def _backward(
                 found = node.op.gradient(node, *upstreams)
             for value, gradient in zip(node.inputs, found, strict=True):
                 if gradient is not None and value in active:
-                    terms[value].append(sum_to(gradient, value.shape))
+                    add(value, sum_to(gradient, value.shape))
     return terms
 
 
@@ -177,6 +203,7 @@ class _ReverseScan:
 
 
 def _sums_rows(term: Value) -> bool:
+    """Whether a gradient term is a sum over rows, so that the rows of all steps can be summed at once."""
     op = term.op
     return isinstance(op, OuterSum) or (
         isinstance(op, Reduce) and (op.kind, op.axes, op.keep) == ("Sum", (0,), False)

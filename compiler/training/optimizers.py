@@ -21,6 +21,10 @@ _ADAMW_DECAY = 0.01
 # Each state is a decaying sum, of gradients or of their squares. Leaving out the factor that makes it
 # an average saves a pass over every weight; the update's scalars make up for it.
 _SLOTS = {"sgd": (), "momentum": ("sum",), "rmsprop": ("squares",), "adam": ("sum", "squares")}
+# The slot of the moving average.
+AVERAGE = "ema"
+# Until it reaches its own decay, the average covers about the last 1 / _WARM_UP of the steps so far.
+_WARM_UP = 9
 
 
 @dataclass(frozen=True)
@@ -30,7 +34,7 @@ class Optimizer:
     weight_decay: float | None = None
     # The largest norm that all gradients together may have.
     clip: float | None = None
-    # The decay of an exponentially weighted average of the weights.
+    # The decay of an exponential moving average of the weights and the running statistics.
     ema: float | None = None
     nesterov: bool = False
 
@@ -50,8 +54,9 @@ class Optimizer:
 
     @property
     def slots(self) -> tuple[str, ...]:
-        """The names of the tensors kept for each weight. `ema` starts as the weight, the others as zeros."""
-        return _SLOTS[self.kind.removesuffix("w")] + ("ema",) * (self.ema is not None)
+        """The names of the tensors kept for each weight, which may all start as zeros."""
+        slots = _SLOTS[self.kind.removesuffix("w")]
+        return slots if self.ema is None else (*slots, AVERAGE)
 
     def clipping(self, squares: Value) -> Value:
         """The factor that brings gradients with this sum of squares within the largest norm."""
@@ -84,8 +89,14 @@ class Optimizer:
             change = new["sum"] / (unary("Sqrt", new["squares"]) + _EPSILON / root) * (lr * to_mean / root)
         weight = weight - change
         if self.ema is not None:
-            new["ema"] = state["ema"] + (weight - state["ema"]) * (1 - self.ema)
+            new[AVERAGE] = self.averaged(state[AVERAGE], weight, step)
         return weight, new
+
+    def averaged(self, average: Value, new: Value, step: Value) -> Value:
+        """The next moving average. Step 1 replaces it whole, so it has no bias toward the initial weights."""
+        assert self.ema is not None
+        rate = binary("Max", _WARM_UP / (cast(step) + (_WARM_UP - 1)), 1 - self.ema)
+        return average + (new - average) * rate
 
 
 def _to_average(beta: float, step: Value) -> Value:
@@ -93,7 +104,3 @@ def _to_average(beta: float, step: Value) -> Value:
     # In float32, 1 - 0.999 ** step loses four digits at first. This form of it loses none.
     half = unary("Tanh", cast(step) * (-math.log(beta) / 2))
     return (1 + half) / half * ((1 - beta) / 2)
-
-
-def state_name(slot: str, weight: str) -> str:
-    return f"opt.{slot}.{weight}"

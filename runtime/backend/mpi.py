@@ -12,7 +12,7 @@ import numpy as np
 
 from netc.runtime.backend.engine import Engine
 from netc.runtime.backend.ranks import Ranks
-from netc.runtime.backend.workers import core_count
+from netc.runtime.backend.resources import core_count
 from netc.spec.support.errors import NetcError
 
 T = TypeVar("T")
@@ -40,6 +40,9 @@ class MpiRanks(Ranks):
     def sum(self, array: np.ndarray) -> None:
         for start in range(0, len(array), _PIECE):
             self._world.Allreduce(self._mpi.IN_PLACE, array[start : start + _PIECE])
+
+    def all_gather(self, mine: np.ndarray, rows: np.ndarray) -> None:
+        self._world.Allgather(mine, rows)
 
     def total(self, number: int) -> int:
         return self._reduced(number, self._mpi.SUM)

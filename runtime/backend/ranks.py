@@ -27,6 +27,10 @@ class Ranks:
     def sum(self, array: np.ndarray) -> None:
         """Replaces the array by its sum over the ranks."""
 
+    def all_gather(self, mine: np.ndarray, rows: np.ndarray) -> None:
+        """Fills the rows with every rank's array, in their order."""
+        rows[0] = mine
+
     def total(self, number: int) -> int:
         return number
 

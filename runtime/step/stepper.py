@@ -1,66 +1,34 @@
-"""One training step after another: gradients, then their reduction, then the update.
-
-Threads and ranks share this one path. Each shard of a batch writes its gradients, already weighted by its
-share of the examples, into a flat buffer; the reduction is their plain sum.
-"""
+"""Runs a training program, one step after another: the gradients, their reduction, and the update."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
-from netc.compiler.parallel import data_parallel
-from netc.compiler.passes.constant_folding import ConstantFolder
-from netc.compiler.passes.rewrite import fix_sizes
-from netc.compiler.targets.cpu.weight_layouts import in_private_layouts, private_layouts
-from netc.compiler.training import graphs
-from netc.compiler.training.optimizers import Optimizer, state_name
-from netc.runtime.backend.devices import CPU
+from netc.compiler.parallel.collectives import WHOLE_BATCH
+from netc.compiler.parallel.data_parallel import FIRST_EXAMPLE
+from netc.compiler.program.launches import Binding, Block, Launch, Schedule
+from netc.compiler.program.program import TrainingProgram
+from netc.compiler.program.sharding import Batch
+from netc.compiler.program.update import Update
+from netc.compiler.training.names import state_name
+from netc.compiler.training.optimizers import AVERAGE, Optimizer
 from netc.runtime.backend.engine import Engine
+from netc.runtime.backend.ranks import ALONE, Ranks
 from netc.runtime.backend.session import Buffer
-from netc.runtime.backend.workers import Workers, core_count
-from netc.runtime.step.flat import LINE, FlatLayout
-from netc.runtime.step.shards import Sharder
-from netc.runtime.step.updater import Updater
-from netc.spec.ir.graph import Graph, Value
+from netc.runtime.backend.sizes import Specialiser
+from netc.runtime.backend.workers import Job, Workers
+from netc.runtime.step.launcher import Launcher
 from netc.spec.ir.net import CheckedNet
-from netc.spec.support.errors import NetcError
 
 Arrays = Mapping[str, np.ndarray]
-
-
-class Group(Protocol):
-    """The processes that train together."""
-
-    def sum(self, array: np.ndarray) -> None:
-        """Replaces the array by its sum over all of them."""
-
-
-class _Memory(NamedTuple):
-    """Where the gradient graph's stored inputs and its outputs lie."""
-
-    trained: FlatLayout
-    updater: Updater
-    running: FlatLayout
-    statistics: Buffer
-    # Each shard's share of the next statistics.
-    next: list[Buffer]
-    losses: Buffer
-
-    def find(self, shard: int, name: str) -> tuple[Buffer, int]:
-        if name in self.trained:
-            return self.updater.weights, self.trained.offsets[name]
-        if name in self.running:
-            return self.statistics, self.running.offsets[name]
-        kind, _, weight = name.partition(".")
-        if kind == "grad":
-            return self.updater.gradients(shard), self.trained.offsets[weight]
-        return (self.next[shard], self.running.offsets[weight]) if weight else (self.losses, LINE * shard)
+# A run sees two batch sizes. Past this many, the batch stays symbolic.
+_MOST_FIXED = 6
 
 
 class Stepper:
-    """Owns the weights and the optimizer's state, in private layouts on their device."""
+    """Owns the weights and the optimizer's state, on their device. The ranks of `group` share each batch."""
 
     def __init__(
         self,
@@ -70,143 +38,169 @@ class Stepper:
         engine: Engine,
         frozen: Collection[str] = (),
         seed: int = 0,
-        group: Group | None = None,
+        group: Ranks | None = None,
     ) -> None:
+        engine.require_training()
+        engine.require_device()
         self.steps = 0
-        self._net, self._seed, self._group = net, seed, group
-        self._builder = builder = engine.builder()
-        device = builder.device
-        self._workers = Workers(engine.threads or core_count())
-
-        graph = graphs.forward(net, frozen)
-        self._counts: dict[str, Value] = {}
-        sharded = data_parallel.loss_splits(net)
-        if group is not None and not sharded:
-            help = "only sums and means over the batch may join its examples"
-            raise NetcError(
-                f"the loss of `{net.name}` mixes the examples of a batch, so ranks cannot share one", help
-            )
-        if sharded:
-            graph, self._counts = data_parallel.shard(graph, net)
-        graph = graphs.backward(net, graph, frozen)
-
-        trained = graphs.trained(graph)
-        orders = private_layouts(graph, trained) if device == CPU else {}
-        self._trained = FlatLayout({name: net.weight(name).shape for name in trained}, orders)
-        self._running = FlatLayout(
-            {name: net.weight(name).shape for name in net.updates if name in graph.inputs}
-        )
-        self._fixed = {
-            name: weights[name]
-            for name in net.weights
-            if name not in self._trained and name not in self._running
-        }
-        graph.inputs = {name: value for name, value in graph.inputs.items() if name not in self._fixed}
-        graph = in_private_layouts(graph, orders)
-
-        self._updater = Updater(optimizer, self._trained.size, builder, self._workers.threads)
-        self._updater.start(self._trained.pack(weights, self._updater.size))
-        # Buffers keep their places, as a CUDA graph needs.
-        self._statistics = Buffer(self._running.pack(weights), device)
-        threads = self._workers.threads
-        self._next = [Buffer(self._running.pack(weights), device) for _ in range(threads)]
-        self._losses = Buffer(np.zeros(LINE * threads, np.float32), CPU)
-        memory = _Memory(
-            self._trained, self._updater, self._running, self._statistics, self._next, self._losses
-        )
-        stored = {*self._trained.offsets, *self._running.offsets}
-        self._sharder = Sharder(net, graph, self._fixed, stored, memory.find, builder, threads, sharded)
+        self._net, self._seed, self._ranks = net, seed, group or ALONE
+        self._program = program = TrainingProgram(net, optimizer, frozen, engine, self._ranks.size)
+        self._constants = {name: weights[name] for name in program.constants}
+        self._launcher, self._workers = Launcher(engine, self._constants), Workers(engine.thread_count)
+        self._specialiser = Specialiser(net)
+        self._counter = program.counts and Engine(threads=1).session(program.counts, {})
+        self._schedules: dict[object, Schedule] = {}
+        self._updates: dict[int, Update] = {}
+        self._bound: Schedule | None = None
+        self._losses = self._launcher.buffer(program.losses).read()[:: program.loss_stride]
+        self._store(weights, (None, AVERAGE))
 
     def expect_varying_sizes(self) -> None:
         """Keeps sizes symbolic, so that a step's rounding cannot depend on which of them came first."""
-        self._sharder.expect_varying_sizes()
+        self._specialiser.varying = True
+        self._schedules.clear()
 
     def step(self, arrays: Arrays, lr: float, first_example: int = 0, batch: int | None = None) -> float:
         """One update; the loss from before it. If that is not finite, nothing changes.
 
         In a group, `arrays` are this process's examples, which may be none, of a batch of `batch`.
         """
-        sizes = self._sharder.specialiser.sizes(arrays)
-        shards = self._sharder.shards(sizes)
-        shared = {"seed": np.array((self._seed * 1_000_003 + self.steps) % 2**62, np.int64)}
-        shared |= self._whole_counts(arrays, sizes)
-        jobs = []
-        for shard in shards:
-            _, start, stop = shard
-            feeds = shared | {name: x[start:stop] if len(shards) > 1 else x for name, x in arrays.items()}
-            feeds[data_parallel.SHARE] = np.array((stop - start) / (batch or shards[-1].stop), np.float32)
-            feeds[data_parallel.FIRST_EXAMPLE] = np.array(first_example + start, np.int64)
-            jobs.append(shard.jobs(feeds))
-        stages, count = list(zip(*jobs, strict=True)), len(shards)
-        if self._group is not None:
-            self._workers.run(*stages)
-            self._sum_over(self._group, count)
-            stages, count = [], 1
-        losses = self._losses.read()[: LINE * count : LINE]
-        update = self._updater.stages(count, self.steps + 1, lr, lambda: math.isfinite(sum(losses.tolist())))
-        self._workers.run(*stages, *update)
-        if math.isfinite(loss := sum(losses.tolist())):
-            if self._running.size:
-                self._statistics.copy(_added_up(self._next[:count]))
+        sizes = self._specialiser.sizes(arrays)
+        examples = batch or sizes.get(self._net.batch or "", 1)
+        schedule = self._schedule(sizes, examples, self._specialiser.has_outliers(arrays))
+        # The ranks' sum is left in the place of the first shard's results.
+        count = len(schedule.shards) if self._ranks.size == 1 else 1
+        update = self._bind(schedule, count)
+
+        shared = {
+            "seed": np.array((self._seed * 1_000_003 + self.steps) % 2**62, np.int64),
+            "step": np.array(self.steps + 1, np.int64),
+            "lr": np.array(lr, self._program.losses.dtype),
+        }
+        rounds = self._gradient_rounds(schedule, arrays, shared["seed"], first_example, examples)
+        if self._ranks.size > 1:
+            rounds.append([partial(self._sum_over_ranks, len(schedule.shards))])
+        if update.clipping:
+            rounds.append([partial(self._launcher.run, update.clipping, {})])
+
+        def update_if_finite(launches: Sequence[Launch]) -> None:
+            if math.isfinite(sum(self._losses[:count].tolist())):
+                self._launcher.run(launches, shared)
+
+        self._workers.run(*rounds, [partial(update_if_finite, part) for part in update.parts])
+        if math.isfinite(loss := sum(self._losses[:count].tolist())):
+            if (program := self._program).statistics.size:
+                self._launcher.buffer(program.statistics).copy(self._added_up(program.next_statistics, count))
+                self._launcher.run(program.averaging, shared)
             self.steps += 1
         return loss
 
-    def _whole_counts(self, arrays: Arrays, sizes: dict[str, int]) -> dict[str, np.ndarray]:
-        """What the losses divide by over the whole batch, where that depends on the targets."""
-        if not self._counts:
-            return {}
-        graph = fix_sizes(Graph("counts", self._net.inputs | self._net.targets, self._counts), sizes)
-        compute = ConstantFolder({}, {value: arrays[name] for name, value in graph.inputs.items()})
-        counts = np.array([compute(value) for value in graph.outputs.values()], np.float32)
-        if self._group is not None:
-            self._group.sum(counts)
-        return {name: np.array(count) for name, count in zip(self._counts, counts, strict=True)}
+    def _schedule(self, sizes: dict[str, int], examples: int, has_outliers: bool) -> Schedule:
+        key = (*sizes.values(), examples, has_outliers)
+        if key not in self._schedules:
+            fixed = [name for name, _ in self._specialiser.fixed(sizes)]
+            if self._net.batch and not self._specialiser.varying and len(self._schedules) < _MOST_FIXED:
+                fixed.append(self._net.batch)
+            self._schedules[key] = self._program.shards.schedule(Batch(sizes, examples, fixed, has_outliers))
+        return self._schedules[key]
 
-    def _sum_over(self, group: Group, shards: int) -> None:
-        """Leaves the group's loss, gradients and statistics in the place of the first shard's."""
-        gradients = _added_up([self._updater.gradients(shard) for shard in range(max(1, shards))]).read()
-        losses = self._losses.read()
-        small = np.append(_added_up(self._next[: max(1, shards)]).read(), losses[: LINE * shards].sum())
-        for array in (gradients, small):
+    def _bind(self, schedule: Schedule, count: int) -> Update:
+        """Readies a schedule, and the update from `count` shards."""
+        if count not in self._updates:
+            self._updates[count] = self._program.optimizer.update(count)
+        update = self._updates[count]
+        if schedule is not self._bound:
+            self._bound = None
+            rounds = [launches for shard in schedule.shards for launches in shard.rounds]
+            rounds += [update.clipping, *update.parts, self._program.averaging]
+            self._launcher.bind([launch for launches in rounds for launch in launches])
+            self._bound = schedule
+        return update
+
+    def _gradient_rounds(
+        self, schedule: Schedule, arrays: Arrays, seed: np.ndarray, first_example: int, examples: int
+    ) -> list[list[Job]]:
+        shared = {"seed": seed, FIRST_EXAMPLE: np.array(first_example, np.int64)}
+        shared |= self._counts({**arrays, **shared}, bool(schedule.shards))
+        shared[WHOLE_BATCH] = np.empty(examples, bool)
+        feeds = []
+        for start, stop, _ in schedule.shards:
+            own = {name: x[start:stop] for name, x in arrays.items()} if len(schedule.shards) > 1 else arrays
+            feeds.append({**own, **shared, FIRST_EXAMPLE: np.array(first_example + start, np.int64)})
+        rounds: list[list[Job]] = []
+        for turn in range(schedule.rounds):
+            shards = zip(schedule.shards, feeds, strict=True)
+            rounds.append([partial(self._launcher.run, shard.rounds[turn], own) for shard, own in shards])
+            if turn in schedule.among_ranks:
+                rounds.append([partial(self._all_gather, schedule.among_ranks[turn], bool(feeds))])
+        return rounds
+
+    def _counts(self, arrays: Arrays, has_examples: bool) -> dict[str, np.ndarray]:
+        """What the losses divide by over the whole batch, where that depends on the data."""
+        if not self._counter:
+            return {}
+        counts = np.zeros(len(self._counter.outputs), self._program.losses.dtype)
+        if has_examples:
+            counts[:] = list(self._counter.run(arrays).values())
+        self._ranks.sum(counts)
+        return {name: np.array(count) for name, count in zip(self._counter.outputs, counts, strict=True)}
+
+    def _all_gather(self, binding: Binding, has_examples: bool) -> None:
+        block, offset, shape = binding
+        rows = self._launcher.buffer(block).read()[offset:][: math.prod(shape)].reshape(shape[0], -1)
+        self._ranks.all_gather(rows[0].copy() if has_examples else np.zeros_like(rows[0]), rows)
+
+    def _sum_over_ranks(self, shards: int) -> None:
+        """Leaves all ranks' loss, gradients and statistics in the place of the first shard's."""
+        gradients = self._added_up(self._program.optimizer.gradients, shards)
+        statistics = self._added_up(self._program.next_statistics, shards)
+        large, small = gradients.read(), np.append(statistics.read(), self._losses[:shards].sum())
+        for array in (large, small):
             if not shards:
                 array.fill(0)
-            group.sum(array)
-        self._updater.gradients(0).write(gradients)
-        self._next[0].write(small[:-1])
-        losses[0] = small[-1]
+            self._ranks.sum(array)
+        gradients.write(large)
+        statistics.write(small[:-1])
+        self._losses[0] = small[-1]
+
+    def _added_up(self, block: Callable[[int], Block], shards: int) -> Buffer:
+        """The first shard's block, with the others' added to it. There are several only on the CPU."""
+        first = self._launcher.buffer(block(0))
+        for shard in range(1, shards):
+            first.read()[...] += self._launcher.buffer(block(shard)).read()
+        return first
 
     def weights(self, average: bool = False) -> dict[str, np.ndarray]:
-        """Every weight and statistic in its documented layout; with `average`, those that `ema` keeps."""
-        trained = self._updater.slots["ema"] if average else self._updater.weights
-        found = (
-            self._fixed | self._trained.unpack(trained.read()) | self._running.unpack(self._statistics.read())
-        )
+        """Every weight and running statistic in its documented layout, or the moving average of each."""
+        found = self._constants | self._read(AVERAGE if average else None)
         return {name: found[name] for name in self._net.weights}
 
     def state(self) -> dict[str, np.ndarray]:
         """The weights, with the optimizer's state."""
         state = self.weights()
-        for slot, buffer in self._updater.slots.items():
-            state |= {
-                state_name(slot, name): array for name, array in self._trained.unpack(buffer.read()).items()
-            }
+        for slot in self._program.optimizer.slots:
+            state |= {state_name(slot, name): array for name, array in self._read(slot).items()}
         return state
 
     def restore(self, state: Arrays, steps: int) -> None:
-        size = self._updater.size
-        self._updater.weights.write(self._trained.pack(state, size))
-        self._statistics.write(self._running.pack(state))
-        for slot, buffer in self._updater.slots.items():
-            buffer.write(
-                self._trained.pack(
-                    {name: state[state_name(slot, name)] for name in self._trained.offsets}, size
-                )
-            )
+        self._store(state, (None, *self._program.optimizer.slots))
         self.steps = steps
 
+    def _read(self, slot: str | None) -> dict[str, np.ndarray]:
+        arrays: dict[str, np.ndarray] = {}
+        for block, layout, held in self._program.state:
+            if held == slot:
+                flat = self._launcher.buffer(block).read()
+                arrays |= {name: layout.view(flat, name).copy() for name in layout.offsets}
+        return arrays
 
-def _added_up(buffers: Sequence[Buffer]) -> Buffer:
-    """The first, with the others added to it. There are several only on the CPU."""
-    for other in buffers[1:]:
-        buffers[0].read()[...] += other.read()
-    return buffers[0]
+    def _store(self, state: Arrays, slots: Collection[str | None]) -> None:
+        for block, layout, slot in self._program.state:
+            if slot not in slots:
+                continue
+            flat = (buffer := self._launcher.buffer(block)).read()
+            for name in layout.offsets:
+                key = name if slot is None else state_name(slot, name)
+                # An average starts as what it averages. Older checkpoints have no average of the statistics.
+                layout.view(flat, name)[...] = state[name if slot == AVERAGE and key not in state else key]
+            buffer.write(flat)

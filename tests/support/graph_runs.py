@@ -24,7 +24,7 @@ from netc.compiler.training import graphs as training
 from netc.compiler.training.optimizers import Optimizer
 from netc.runtime.backend import executor
 from netc.runtime.backend.engine import Engine
-from netc.runtime.step import shards, stepper
+from netc.runtime.step import stepper
 from netc.spec.ir import dims
 from netc.spec.ir.primitives.leaves import Input
 from netc.spec.ir.primitives.reductions import total
@@ -120,9 +120,6 @@ def always_splitting():
     """Makes the engines split every batch that they may, though these nets are too small for it to pay."""
     with (
         mock.patch.object(Cpu, "training_shards", lambda self, _, sizes, n, threads: min(threads, sizes[n])),
-        mock.patch.object(
-            shards, "training_shards", lambda _, s, n, threads: min(threads, s[n]), create=True
-        ),
         mock.patch.object(Cpu, "inference_chunks", lambda self, _, sizes, n, threads: sizes[n]),
     ):
         yield

@@ -88,6 +88,22 @@ class Processor(NamedTuple):
     # A correction on top of those, at inference.
     threaded_inference_factor: float = 1
 
+    # Splitting a batch. Each time: calling a session, waking a Python thread and hearing back from it, and,
+    # for each thread, ending a stage and starting the next, as they take turns with Python's lock.
+    call: float = 25_000
+    handover: float = 40_000
+    all_gather: float = 32_000
+    # For each float of an example's tensors, and for each weight: at inference, in training, in a reduction.
+    activation: float = 0.1
+    read_weight: float = 0.3
+    trained_weight: float = 0.6
+    reduced_weight: float = 0.15
+    # Threads inside an operator lose time to sharing its data, and wait for each other after each node.
+    intra_op_factor: float = 1.3
+    intra_op_node_factor: float = 3
+    # The floats that one core's own cache holds of a few tensors at a time.
+    private_cache: int = 100_000
+
     def by_size(self, floats: float, costs: Pair) -> float:
         (cached, uncached), (small, large) = costs, self.cache
         return cached + (uncached - cached) * min(1, max(0, (floats - small) / (large - small)))
@@ -118,4 +134,3 @@ class Processor(NamedTuple):
 AVX512 = Processor()
 # Its arithmetic is slower, but its threads meet as quickly.
 AVX2 = Processor(threaded_inference_factor=0.6)
-MULTIPLY_ADD, NODE = AVX512.multiply_add, AVX512.node

@@ -19,7 +19,7 @@ from netc.compiler.targets.cpu.layout import to_hwnc
 from netc.compiler.targets.cpu.layout_assignment import LayoutAssignment
 from netc.compiler.targets.cpu.loop_fusion import fuse_loops
 from netc.compiler.targets.cpu.recurrence import faster_recurrence, regroup_products
-from netc.compiler.targets.cpu.weight_layouts import private_layouts
+from netc.compiler.targets.cpu.weight_layouts import kernel_layouts
 from netc.spec.ir.graph import Graph
 from netc.spec.ir.primitives.normalization import BatchNormGradient, BatchStatisticsNorm, LocalResponse
 from netc.spec.ir.primitives.products import Linear, OuterSum
@@ -61,10 +61,10 @@ class Cpu(Target):
         return replace(self, tiles=False)
 
     def inference_chunks(self, graph: Graph, sizes: Sizes, batch: str, threads: int) -> int:
-        return batches.inference_chunks(graph, sizes, batch, threads)
+        return batches.inference_chunks(graph, sizes, batch, threads, self.processor)
 
     def training_shards(self, graph: Graph, sizes: Sizes, batch: str, threads: int) -> int:
-        return batches.training_shards(graph, sizes, batch, threads)
+        return batches.training_shards(graph, sizes, batch, threads, self.processor)
 
     def weight_layouts(self, graph: Graph, trained: Collection[str]) -> Mapping[str, tuple[int, ...]]:
-        return private_layouts(graph, trained)
+        return kernel_layouts(graph, trained)

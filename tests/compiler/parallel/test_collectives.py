@@ -1,18 +1,17 @@
 """Threads that split a batch exchange batch norm's statistics, and so train as one thread does."""
 
 import threading
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from graph_runs import always_splitting, assert_close, normal, random_weights
 
-from netc.compiler.parallel import shared_work, stages
-from netc.compiler.targets.cpu import loop_fusion, tensor_parallel
-from netc.compiler.targets.cpu.batches import training_shards
+from netc.compiler.parallel import shared_work, stages, tensor_parallel
+from netc.compiler.targets.cpu import loop_fusion
+from netc.compiler.targets.cpu.target import Cpu
 from netc.compiler.training import graphs
 from netc.compiler.training.optimizers import Optimizer
-from netc.runtime.backend.builder import Builder
+from netc.runtime.backend.engine import Engine
 from netc.runtime.backend.workers import Workers
 from netc.runtime.step.stepper import Stepper
 from netc.spec.loader import load_text
@@ -45,13 +44,17 @@ def batch(size, offset=0):
     return {"x": (x + offset).astype(np.float32), "label": np.arange(size) % 5 - 1}
 
 
+def shards_of(stepper, size):
+    return stepper._schedule({"N": size}, size, False).shards
+
+
 @always_splitting()
-def trained(net, threads, batches, builder=None):
+def trained(net, threads, batches, target=None):
     stepper = Stepper(
         net,
         random_weights(net),
         Optimizer("momentum", clip=2),
-        SimpleNamespace(threads=threads, builder=lambda: builder or Builder()),
+        Engine(threads=threads, target=target),
     )
     losses = {f"loss {i}": stepper.step(arrays, 0.01) for i, arrays in enumerate(batches)}
     return losses | stepper.weights(), stepper
@@ -64,7 +67,7 @@ def test_threads_give_one_threads_weights_and_statistics(body):
     for threads in 2, 3:
         found, stepper = trained(net, threads, batches)
         assert_close(found, alone, 1e-4, f"{threads} threads")
-        shards = stepper._sharder.shards({"N": 7})
+        shards = shards_of(stepper, 7)
         assert len(shards) == threads and len(shards[0].rounds) > 2
 
 
@@ -75,23 +78,23 @@ def test_one_thread_transforms_each_kernel_for_all(by_batch, monkeypatch):
         side = 2 + conv.batch % 2 * by_batch
         return float(not str(method).startswith(f"winograd {side}"))
 
-    (builder := Builder()).timer = timer
+    target = Cpu(timer=timer)
     net = load_text(NET.format("a -> unit(6, 1) -> relu -> unit(4, 1) -> flatten -> dense(6)"))
     batches = [batch(size) for size in (7, 6, 12, 7)]
     alone, _ = trained(net, 1, batches)
     monkeypatch.setattr(tensor_parallel, "_LARGE", 40)
-    rounds = len(trained(net, 3, batches, builder)[1]._sharder.shards({"N": 7})[0].rounds)
+    rounds = len(shards_of(trained(net, 3, batches, target)[1], 7)[0].rounds)
     monkeypatch.setattr(shared_work, "_LARGE", 1)
     monkeypatch.setattr(shared_work, "_WORTH_A_STAGE", 1)
     for threads in 2, 3:
-        found, stepper = trained(net, threads, batches, builder)
+        found, stepper = trained(net, threads, batches, target)
         assert_close(found, alone, 1e-4, f"{threads} threads")
-    assert [len(shard.rounds) for shard in stepper._sharder.shards({"N": 7})] == [rounds + 1] * 3
+    assert [len(shard.rounds) for shard in shards_of(stepper, 7)] == [rounds + 1] * 3
 
 
 @pytest.mark.parametrize("body", BODIES[1:4])
 def test_large_tensors_end_stages_and_are_joined_in_place(body, monkeypatch):
-    (builder := Builder()).timer = lambda conv, method, estimate: 1e12 if method is None else estimate
+    target = Cpu(timer=lambda conv, method, estimate: 1e12 if method is None else estimate)
     net, batches = load_text(NET.format(body)), [batch(size) for size in (7, 12, 7)]
     alone, _ = trained(net, 1, batches)
     monkeypatch.setattr(loop_fusion, "_LARGE", 100)
@@ -99,9 +102,9 @@ def test_large_tensors_end_stages_and_are_joined_in_place(body, monkeypatch):
     monkeypatch.setattr(stages, "_LARGE", 100)
     joins, join = [], stages._Cutter._joins_in_place
     monkeypatch.setattr(stages._Cutter, "_joins_in_place", lambda *a: joins.append(join(*a)) or joins[-1])
-    found, stepper = trained(net, 2, batches, builder)
+    found, stepper = trained(net, 2, batches, target)
     assert_close(found, alone, 1e-4)
-    assert max(map(len, stepper._sharder.shards({"N": 7})[0].rounds)) > 1
+    assert max(map(len, shards_of(stepper, 7)[0].rounds)) > 1
     assert any(joins) or "gru" in body
 
 
@@ -160,12 +163,12 @@ def test_large_dense_layers_are_divided_by_their_outputs(body, divided, monkeypa
     for threads in 2, 3:
         found, stepper = trained(net, threads, batches)
         assert_close(found, alone, 1e-4, f"{threads} threads")
-        assert list(stepper._sharder._matrices) == [f"{layer}.weight" for layer in divided]
+        assert list(stepper._program.shards.matrices) == [f"{layer}.weight" for layer in divided]
 
 
 def test_the_batch_is_split_only_among_threads_that_divide_the_rows(monkeypatch):
     monkeypatch.setattr(tensor_parallel, "_LARGE", 40)
     net = load_text(NET.format("a -> unit(64, 1) -> unit(64, 1) -> mean([2, 3]) -> dense(5)"))
-    graph = graphs.backward(net, graphs.forward(net, ()), ())
-    assert training_shards(graph, {"N": 600}, "N", 5) == 5
-    assert training_shards(graph, {"N": 600}, "N", 4) == 1
+    graph = graphs.backward(net, graphs.forward(net, ()))
+    assert Cpu().training_shards(graph, {"N": 600}, "N", 5) == 5
+    assert Cpu().training_shards(graph, {"N": 600}, "N", 4) == 1

@@ -5,7 +5,9 @@ import pytest
 from graph_runs import Model, always_splitting, assert_close, model_bytes, normal, random_weights
 
 from netc.compiler.parallel import data_parallel
+from netc.compiler.parallel.collectives import collectives
 from netc.compiler.pipeline import gradient_graph
+from netc.compiler.training import graphs
 from netc.compiler.training.optimizers import Optimizer
 from netc.runtime.backend.engine import Engine
 from netc.runtime.step import stepper
@@ -43,23 +45,27 @@ SPLIT = [
     ("(x + (x -> random_normal)) @ w", "ce"),
     ("(x @ w) -> scan(cell, [3])", "ce"),
     ("(x @ w) -> attention(1) -> gru(3)", "ce"),
+    ("(x @ w) / N", "ce"),
+    ("x @ w", "[y, tags -> scan(each(identity), [])] -> cross_entropy(ignore = -1)"),
 ]
-WHOLE = [
+# Sums over the batch that reach the loss by other ways, which takes an all-reduce.
+REDUCED = [
     ("x @ w", "ce ** 2"),
     ("x @ w", "ce -> sqrt"),
     ("x @ w", f"ce * (y -> mean{ALL})"),
     ("x @ w", f"ce / (y -> exp -> sum{ALL})"),
     ("x @ w", "(y -> mean(0) -> abs) -> sum([0, 1])"),
-    ("x @ w", "y -> select(0, 0) -> tanh -> sum([0, 1])"),
     ("(x @ w) -> centred", "ce"),
+    ("(x @ w) -> centred -> tanh -> centred", "ce * N"),
+]
+WHOLE = [
+    ("x @ w", "y -> select(0, 0) -> tanh -> sum([0, 1])"),
     ("(x @ w) -> softmax(0)", "ce"),
-    ("(x @ w) / N", "ce"),
     ("(x @ w) -> scan(each(centred), [])", "ce"),
     ("(x @ w) -> reshape([T, N, 3]) -> transpose([1, 0, 2])", "ce"),
     ("(x @ w) -> transpose([1, 0, 2]) -> gru(3) -> transpose([1, 0, 2])", "ce"),
     ("(x @ w) -> transpose([1, 0, 2]) -> dropout -> transpose([1, 0, 2])", "ce"),
     ("x @ w", "((y -> mean(1)) @ (y -> mean(1) -> transpose([1, 0]))) -> tanh -> mean([0, 1])"),
-    ("x @ w", "[y, tags -> scan(each(identity), [])] -> cross_entropy(ignore = -1)"),
 ]
 
 
@@ -78,12 +84,14 @@ def trained(net, threads):
     return {f"loss {i}": run.step(batch, 0.05) for i, batch in enumerate(batches())} | run.weights()
 
 
-@pytest.mark.parametrize(("output", "loss"), SPLIT + WHOLE)
+@pytest.mark.parametrize(("output", "loss"), SPLIT + REDUCED + WHOLE)
 def test_threads_give_the_same_weights(output, loss):
     net = load_text(NET.format(output, loss))
-    assert data_parallel.loss_splits(net) == ((output, loss) in SPLIT)
+    shard = data_parallel.shard_graph(graphs.forward(net, ()), net)
+    assert (shard is None) == ((output, loss) in WHOLE)
+    assert shard is None or bool(collectives(shard.graph, "N")) == ((output, loss) in REDUCED)
     alone = trained(net, 1)
-    for threads in (2, 3) if (output, loss) in SPLIT else (3,):
+    for threads in (2, 3) if shard else (3,):
         assert_close(trained(net, threads), alone, 1e-5, f"{threads} threads")
     # One thread also takes the loss of a shard, so the plain graph is the judge of that.
     model = Model(model_bytes(gradient_graph(net), {}))

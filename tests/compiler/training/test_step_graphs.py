@@ -28,7 +28,7 @@ PEERS = {
 }
 OPTIMIZERS = [
     *[Optimizer(kind) for kind in PEERS],
-    *[Optimizer(kind, weight_decay=0.1, clip=1.5, ema=0.8) for kind in PEERS],
+    *[Optimizer(kind, weight_decay=0.1, clip=1.5, ema=0.6) for kind in PEERS],
     Optimizer("momentum", nesterov=True, weight_decay=0.05),
     Optimizer("adamw", weight_decay=0),
 ]
@@ -49,7 +49,7 @@ def torch_steps(weights, optimizer):
     options = {} if optimizer.weight_decay is None else {"weight_decay": optimizer.weight_decay}
     options |= {"nesterov": True} if optimizer.nesterov else {}
     peer, losses = PEERS[optimizer.kind][0](module.parameters(), **options), []
-    averages = {name: x.detach().clone() for name, x in module.named_parameters() if optimizer.ema}
+    averages = {name: 0 * module.state_dict()[name] for name in weights if optimizer.ema}
     for batch in batches():
         peer.zero_grad()
         loss = F.cross_entropy(module(torch.tensor(batch["x"]).double()), torch.tensor(batch["label"]))
@@ -60,7 +60,7 @@ def torch_steps(weights, optimizer):
         peer.param_groups[0]["lr"] = float(batch["lr"])
         peer.step()
         for name, average in averages.items():
-            average.lerp_(module.get_parameter(name).detach(), 1 - optimizer.ema)
+            average.lerp_(module.state_dict()[name], max(1 - optimizer.ema, 9 / (int(batch["step"]) + 8)))
     found = {name: module.state_dict()[name].numpy() for name in weights}
     return losses, found | {f"opt.ema.{name}": average.numpy() for name, average in averages.items()}
 
@@ -71,7 +71,7 @@ def test_twenty_steps(optimizer):
     weights = random_weights(net)
     losses, expected = torch_steps(weights, optimizer)
     trained = {name: array for name, array in weights.items() if "running" not in name}
-    first = weights | {f"opt.ema.{name}": array for name, array in trained.items() if optimizer.ema}
+    first = weights | {f"opt.ema.{name}": 0 * array for name, array in weights.items() if optimizer.ema}
     first |= {
         f"opt.{slot}.{name}": 0 * array
         for name, array in trained.items()

@@ -85,7 +85,10 @@ def test_ranks_whose_threads_split_their_shares(cli, tmp_path):
     words = job(tmp_path, DROPOUT, points(42), "--batch 13 --epochs 2 --optimizer sgd --lr 0.1 --threads 2")
     assert cli("train", *words, tmp_path / "one").status == 0
     # The net is too small for a split to pay.
-    splitting = "import netc.runtime.step.shards as s; s.training_shards = lambda _, at, n, t: min(t, at[n])"
+    splitting = (
+        "from netc.compiler.targets.cpu.target import Cpu\n"
+        "Cpu.training_shards = lambda self, graph, sizes, batch, threads: min(threads, sizes[batch])"
+    )
     status, _, err = finish(start(2, *words, tmp_path / "two", before=splitting))
     assert status == 0, err
     assert_same_run(tmp_path / "two", tmp_path / "one")
@@ -101,11 +104,11 @@ def test_augmentation_draws_by_the_place_in_the_whole_batch(cli, tmp_path):
     assert_same_run(tmp_path / "two", tmp_path / "one")
 
 
-def test_batch_norm_averages_the_ranks_statistics(tmp_path):
+def test_batch_norm_sees_the_examples_of_all_ranks(tmp_path):
     spec, arrays = DROPOUT.replace("x -> dense", "x -> norm: batchnorm -> dense"), points(11)
     trained(2, *job(tmp_path, spec, arrays, "--batch 11 --epochs 1 --no-shuffle"), tmp_path / "run")
     weights, x = load_file(tmp_path / "run/weights.safetensors"), arrays["x"]
-    variance = (6 * x[:6].var(0, ddof=1) + 5 * x[6:].var(0, ddof=1)) / 11
+    variance = x.var(0, ddof=1)
     np.testing.assert_allclose(weights["norm.running_mean"], 0.1 * x.mean(0), atol=1e-6)
     np.testing.assert_allclose(weights["norm.running_var"], 0.9 + 0.1 * variance, atol=1e-6)
 

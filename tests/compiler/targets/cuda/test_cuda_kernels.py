@@ -119,7 +119,10 @@ def test_zoo(name):
 def test_the_trainers_update(kind):
     optimizer = Optimizer(kind, weight_decay=0.1, clip=1, ema=0.9)
     for make in (update_graph, clipping_graph):
-        assert without_kernel(pipeline.lower(make(optimizer, (3, 16), 1, False), "cuda", {})) == set()
+        assert (
+            without_kernel(pipeline.lower(make(optimizer, ("float32", (3, 16)), 1, False), "cuda", {}))
+            == set()
+        )
 
 
 def test_the_check_finds_what_has_no_kernel():

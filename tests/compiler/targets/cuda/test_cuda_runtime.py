@@ -9,6 +9,7 @@ import onnxruntime
 import pytest
 
 from netc.compiler import pipeline
+from netc.compiler.program import update
 from netc.compiler.targets.graph_capture import can_capture, without_loops
 from netc.compiler.training.flat_update import update_graph
 from netc.compiler.training.optimizers import Optimizer
@@ -16,7 +17,6 @@ from netc.runtime.backend import cuda
 from netc.runtime.backend.devices import device_of
 from netc.runtime.backend.engine import Engine
 from netc.runtime.backend.session import Settings
-from netc.runtime.step import updater
 from netc.runtime.step.stepper import Stepper
 from netc.runtime.weights.loading import load_weights
 from netc.spec.loader import load_text
@@ -174,6 +174,6 @@ def test_the_gpus_update_is_right_in_place(kind, monkeypatch):
         return stepper.state()
 
     expected = state()
-    monkeypatch.setattr(updater, "update_graph", lambda *arguments: update_graph(*arguments[:3], False))
+    monkeypatch.setattr(update, "update_graph", lambda *arguments: update_graph(*arguments[:3], False))
     for name, found in state().items():
         np.testing.assert_allclose(found, expected[name], atol=1e-6, err_msg=name)

@@ -1,15 +1,19 @@
-"""Divides large dense layers among threads by their outputs, where the other layers go by examples.
+"""Tensor parallelism: threads divide a large dense layer by its outputs, and all other layers by examples.
 
-Each thread then reads only its rows of the matrix, for the whole batch, and makes only their gradient.
+Each thread then reads only its rows of the matrix, for all examples, and makes only their gradient. With two
+threads, `y = x @ w.T` becomes, on the first:
+
+    every_x = all_gather(x)                  all examples
+    halves = all_gather(every_x @ w[:half].T)    both halves of the outputs, for all examples
+    y = its own examples of the two, side by side
 """
 
-import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from netc.compiler.parallel.collectives import SyncBatchNorm, Team
+from netc.compiler.parallel.collectives import Synchroniser, Team, collectives
 from netc.compiler.passes.rewrite import Results, rewrite, use_counts
-from netc.compiler.targets.cpu import costs
+from netc.compiler.training.names import gradient_name
 from netc.spec.ir import dims
 from netc.spec.ir.graph import Graph, Node, Value
 from netc.spec.ir.primitives.indexing import Gather
@@ -18,7 +22,7 @@ from netc.spec.ir.primitives.movement import crop, pad, replace_axis, reshape, s
 from netc.spec.ir.primitives.products import Linear, MatMul, OuterSum
 from netc.spec.ir.primitives.reductions import total
 
-# The input that says which of the shards this is.
+# The input that says which of a rank's shards this is.
 INDEX = "shard/index"
 # A smaller matrix stays in the cache, and costs each thread little.
 _LARGE = 4_000_000
@@ -28,7 +32,7 @@ Matrices = Mapping[str, Sequence[Node]]
 
 
 def large_matrices(graph: Graph, batch: str) -> Matrices:
-    """Of a gradient graph: those that one dense layer alone uses, on one row for each example."""
+    """A gradient graph's large weights that one dense layer alone uses, on one row for each example."""
     uses, products = use_counts(graph), defaultdict(list)
     for node in graph.nodes():
         if isinstance(node.op, Linear | MatMul) and node.inputs[0].shape[:-1] == (dims.symbol(batch),):
@@ -36,9 +40,9 @@ def large_matrices(graph: Graph, batch: str) -> Matrices:
     return {
         name: [*products[matrix], gradient.node]
         for name, matrix in graph.inputs.items()
-        if (gradient := graph.outputs.get(f"grad.{name}"))
+        if (gradient := graph.outputs.get(gradient_name(name)))
         and isinstance(gradient.op, OuterSum)
-        and costs.expected_size(dims.product(matrix.shape), {}) >= _LARGE
+        and dims.fixed(dims.product(matrix.shape), "a weight") >= _LARGE
         and [type(node.op) for node in products[matrix]] in ([Linear], [Linear, MatMul])
         and uses[matrix] == len(products[matrix])
         and uses[gradient] == 1
@@ -50,28 +54,30 @@ def divides(matrices: Matrices, shards: int) -> bool:
     return all(layer.output.shape[1] % shards == 0 for layer, *_ in matrices.values())
 
 
-def as_shard(graph: Graph, team: Team, matrices: Matrices) -> Graph:
-    """The gradient graph of one of the team, with all its exchanges. It takes its rows of the matrices."""
+def with_all_gathers(graph: Graph, team: Team, matrices: Matrices) -> Graph:
+    """A shard's gradient graph with all its communication. It takes only its own rows of the matrices."""
     parts = {}
     for name in matrices:
-        rows, columns = graph.inputs[name].shape
-        parts[graph.inputs[name]] = Input(name, "float32", (rows // team.shards, columns))()
+        matrix = graph.inputs[name]
+        parts[matrix] = Input(name, matrix.dtype, (matrix.shape[0] // team.threads, matrix.shape[1]))()
     divided = {node for products in matrices.values() for node in products}
-    divider, statistics = _Divider(team), SyncBatchNorm(team)
+    divider, synchroniser, shared = _Divider(team), Synchroniser(team), collectives(graph, team.batch)
 
     def rule(node: Node, inputs: list[Value]) -> Results:
-        return divider.product(node, *inputs) if node in divided else statistics.rule(node, inputs)
+        if node in divided:
+            return divider.product(node, *inputs)
+        return synchroniser.synchronised(node, inputs) if node in shared else None
 
     graph = rewrite(graph, rule, parts)
-    return Graph(graph.name, graph.inputs | {INDEX: divider.index}, graph.outputs)
+    return Graph(graph.name, graph.inputs | {INDEX: divider.index}, graph.outputs) if matrices else graph
 
 
 class _Divider:
     def __init__(self, team: Team) -> None:
         self.index = Input(INDEX, "int64", ())()
         self._team, self._examples = team, dims.symbol(team.batch)
-        # All shards exchange as many examples as the longest has; the others add zeros.
-        self._most = math.ceil(team.examples / team.shards)
+        # All shards send as many examples as the longest has; the others add zeros.
+        self._most = (team.examples + team.threads - 1) // team.threads
         self._joined: dict[Value, Value] = {}
 
     def product(self, node: Node, x: Value, other: Value, *bias: Value) -> Value:
@@ -79,20 +85,20 @@ class _Divider:
         if isinstance(op, OuterSum):
             return op(self._mine(self._all(x)), self._all(other))
         if isinstance(op, Linear):
-            y = swap_axes(self._mine(self._team.exchange(op(self._all(x), other))), 0, 1)
+            y = swap_axes(self._mine(self._team.all_gather(op(self._all(x), other))), 0, 1)
         else:
-            y = total(self._mine(self._team.exchange(op(self._mine(self._all(x)), other))), [0])
+            y = total(self._mine(self._team.all_gather(op(self._mine(self._all(x)), other))), [0])
         y = crop(reshape(y, (self._most, node.output.shape[1])), {0: (0, self._examples)})
         return sum(bias, y)
 
     def _all(self, x: Value) -> Value:
         """The rows of every shard's examples."""
         if x not in self._joined:
-            every = self._team.exchange(pad(x, {0: (0, self._most - self._examples)}))
-            self._joined[x] = reshape(every, (self._team.shards * self._most, x.shape[1]))
+            every = self._team.all_gather(pad(x, {0: (0, self._most - self._examples)}))
+            self._joined[x] = reshape(every, (self._team.threads * self._most, x.shape[1]))
         return self._joined[x]
 
     def _mine(self, x: Value) -> Value:
         """This shard's part of the second axis."""
-        shards = self._team.shards
-        return Gather(1)(reshape(x, replace_axis(x.shape, 1, shards, x.shape[1] // shards)), self.index)
+        threads = self._team.threads
+        return Gather(1)(reshape(x, replace_axis(x.shape, 1, threads, x.shape[1] // threads)), self.index)
