@@ -24,7 +24,10 @@ FAMILIES = [
         "positions",
         "noise",
         "augment",
-        "losses",
+        "losses.classes",
+        "losses.labels",
+        "losses.values",
+        "losses.ctc",
     )
 ]
 

@@ -11,7 +11,11 @@ from torch_layers import (
     Fn,
     attend,
     bert_attention,
+    binary_focal,
+    ctc,
+    dice,
     dot_attend,
+    focal_terms,
     masked_mean,
     nn,
     pad_pairs,
@@ -415,6 +419,24 @@ case("cross_entropy(0.1, ignore = 2)", [IMAGE, "int64[N, H, W] 0..2"], nn.CrossE
 case("cross_entropy(ignore = 255)", [ROWS, "int64[N] 255..255"], lambda x, y: x.sum() * 0)
 case("binary_cross_entropy", ["[N, 17] -120..120", "[N, 17] 0..1"], F.binary_cross_entropy_with_logits)
 case("binary_cross_entropy", ["[N]", "int64[N] 0..1"], lambda x, y: F.binary_cross_entropy_with_logits(x, y * 1.0))
+case("cross_entropy(weights = [1, 0, 2.5])", [IMAGE, "int64[N, H, W] 0..2"], lambda x, y: F.cross_entropy(x, y, torch.tensor([1, 0, 2.5])))
+case("cross_entropy(0.2, 1, weights = [0.5, 3])", [VOLUME, "int64[N, 4, H, W] 0..1"], lambda x, y: F.cross_entropy(x, y, torch.tensor([0.5, 3]), ignore_index=1, label_smoothing=0.2))
+case("focal", [ROWS, "int64[N] 0..6"], lambda x, y: focal_terms(x, y, 2).mean())
+case("focal(gamma = 0.5, ignore = 1, weights = [2, 1, 0.5])", ["[N, 3, H, W] -12..12", "int64[N, H, W] 0..2"], lambda x, y: (focal_terms(x, y, 0.5) * (w := torch.tensor([2, 0, 0.5])[y])).sum() / w.sum())
+case("dice", [SEQUENCE, "int64[N, T] 0..3"], lambda x, y: dice(x.softmax(2).mT, F.one_hot(y, 4).mT))
+case("dice(smooth = 0.1, ignore = 3)", [IMAGE, "int64[N, H, W] 0..3"], lambda x, y: dice(x.softmax(1) * (y != 3)[:, None], F.one_hot(y, 4)[..., :3].movedim(3, 1), 0.1))
+case("[x, y -> softmax(1)] -> kl_divergence", [IMAGE, IMAGE], lambda x, y: F.kl_div(x.log_softmax(1), y.softmax(1), reduction="none").sum(1).mean())
+case("[x, y -> one_hot(7)] -> kl_divergence", [ROWS, "int64[N] 0..6"], F.cross_entropy)
+case("binary_cross_entropy(pos_weight = [3, 0.5, 1])", [IMAGE, "[N, 3, H, W] 0..1"], lambda x, y: F.binary_cross_entropy_with_logits(x, y, pos_weight=torch.tensor([3, 0.5, 1])[:, None, None]))
+case("binary_cross_entropy(2, ignore = -1)", ["[N, 17] -120..120", "int64[N, 17] -1..1"], lambda x, y: F.binary_cross_entropy_with_logits(x[y >= 0], y[y >= 0] * 1.0, pos_weight=torch.tensor(2)))
+case("binary_focal", [ROWS, "[N, 7] 0..1"], binary_focal)
+case("binary_focal(gamma = 1.5, alpha = 0.25, ignore = 2)", ["[N, 17] -9..9", "int64[N, 17] 0..2"], lambda x, y: binary_focal(x[y < 2], y[y < 2] * 1.0, 1.5, 0.25))
+case("binary_dice", [IMAGE, "[N, 3, H, W] 0..1"], lambda x, y: dice(x.sigmoid(), y))
+case("binary_dice(smooth = 0.5, ignore = 2)", ["[N, H, W]", "int64[N, H, W] 0..2"], lambda x, y: dice((x.sigmoid() * (y < 2))[:, None], (y == 1)[:, None], 0.5))
+case("ctc", ["[N, L, 4]", "int64[N, T] 1..3"], ctc)
+case("ctc(blank = 2)", ["[N, L, 4]", "int64[N, 4] -1..3"], lambda x, y: ctc(x, y, blank=2))
+case("ctc(zero_infinity = true)", ["[N, L, 3]", "int64[N, S] 1..2", "int64[N] 1..L", "int64[N] 0..S"], lambda *inputs: ctc(*inputs, zero_infinity=True))
+case("[[x, y] -> huber, [x, y] -> huber(delta = 0.3)]", [IMAGE, IMAGE], lambda x, y: [F.huber_loss(x, y), F.huber_loss(x, y, delta=0.3)])
 case("mse", [IMAGE, IMAGE], F.mse_loss)
 case("mae", [SEQUENCE, SEQUENCE], F.l1_loss)
 case("mae", ["[]", "[]"], F.l1_loss)

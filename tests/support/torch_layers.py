@@ -143,6 +143,29 @@ def rotary(x, base=10000, interleaved=False):
     return torch.cat([turned.real, turned.imag], 3)
 
 
+def focal_terms(logits, labels, gamma):
+    losses = F.cross_entropy(logits, labels, reduction="none")
+    return losses * (-torch.expm1(-losses)) ** gamma
+
+
+def binary_focal(logits, target, gamma=2, alpha=None):
+    right = torch.lerp(1 - logits.sigmoid(), logits.sigmoid(), target)
+    losses = F.binary_cross_entropy_with_logits(logits, target, reduction="none") * (1 - right) ** gamma
+    return (losses if alpha is None else losses * torch.where(target > 0, alpha, 1 - alpha)).mean()
+
+
+def dice(chances, truths, smooth=1):
+    """Both are [N, K, ...]."""
+    p, t = chances.flatten(2), truths.flatten(2)
+    return (1 - (2 * (p * t).sum(2) + smooth) / (p.sum(2) + t.sum(2) + smooth)).mean()
+
+
+def ctc(logits, labels, lengths=None, counts=None, blank=0, **options):
+    lengths = torch.full([len(logits)], logits.shape[1]) if lengths is None else lengths
+    counts = ((labels != blank) & (labels >= 0)).cumprod(1).sum(1) if counts is None else counts
+    return F.ctc_loss(logits.log_softmax(2).transpose(0, 1), labels.relu(), lengths, counts, blank, **options)
+
+
 def loaded(module, weights, dtype=None):
     """A copy of the module with exactly these weights, found by their names in its `state_dict`."""
     module = copy.deepcopy(module)
