@@ -1,7 +1,7 @@
 """Losses for sequences of labels. There is one, connectionist temporal classification.
 
 The labels `a b` become the states `_ a _ b _`, with blanks between them. A path starts in the first or second
-state. At each step it stays, moves on by one, or skips a blank between different labels, and it ends in one of
+state. At each step it stays, moves on by one, or skips a blank between different labels. It ends in one of
 the last two. A scan over the steps carries each state's log-probability, summed over the paths that lead
 there. The scan's own gradient is the backward half of the usual algorithm.
 """
@@ -34,10 +34,10 @@ _NEVER = -1e30
 class Ctc(Loss):
     """The negative log-likelihood of labels `int64[N, S]` under logits `[N, T, K]`, over all alignments.
 
-    Each example's loss is divided by its number of labels before the mean. Its labels end at the first `blank`
-    or -1. `[logits, labels, lengths]` gives the steps that each example has, and a fourth tensor its number
-    of labels, in PyTorch's order. Labels that do not fit into their steps make the loss infinite, or with
-    `zero_infinity` add 0.
+    Each example's loss is divided by its number of labels before the mean. Its labels end at the first
+    `blank` or -1. `[logits, labels, lengths]` gives the steps that each example has, and a fourth tensor its
+    number of labels, in PyTorch's order. Labels that do not fit into their steps make the loss infinite, or
+    with `zero_infinity` add 0.
     """
 
     name = "ctc"
