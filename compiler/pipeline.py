@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Literal
 
-from netc.compiler.passes.finish import bare_outputs as bare_outputs
 from netc.compiler.passes.finish import finish as finish
 from netc.compiler.passes.modes import resolve
 from netc.compiler.passes.simplify import fold_into_weights

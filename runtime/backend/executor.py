@@ -14,7 +14,7 @@ from netc.compiler.passes.rewrite import fix_sizes
 from netc.runtime.backend.engine import Engine
 from netc.runtime.backend.session import Session
 from netc.runtime.backend.sizes import Specialiser
-from netc.runtime.backend.workers import Workers, even_parts
+from netc.runtime.backend.workers import Workers
 from netc.spec.ir.net import CheckedNet
 
 Arrays = Mapping[str, np.ndarray]
@@ -58,7 +58,7 @@ class Executor:
         if chunks == 1:
             return sessions[0].run(arrays)
         results: dict[int, dict[str, np.ndarray]] = {}
-        pending = iter(even_parts(batch, chunks))
+        pending = iter(data_parallel.even_parts(batch, chunks))
 
         def work(session: Session) -> None:
             for start, stop in pending:

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 import numpy as np
 
 from netc.compiler.pipeline import blocked_sizes, convolved_inputs
-from netc.compiler.pipeline import nearby as nearby
 from netc.runtime.backend.outliers import has_outliers
 from netc.spec.ir import dims
 from netc.spec.ir.net import CheckedNet

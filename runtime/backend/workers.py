@@ -4,17 +4,12 @@ import os
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from itertools import chain, pairwise
+from itertools import chain
 
+from netc.compiler.parallel.data_parallel import even_parts as even_parts
 from netc.runtime.backend.resources import core_count as core_count
 
 Job = Callable[[], object]
-
-
-def even_parts(count: int, parts: int) -> list[tuple[int, int]]:
-    """(start, stop) of `parts` runs whose lengths differ by one at most; the longer ones come first."""
-    size, longer = divmod(count, parts)
-    return list(pairwise(i * size + min(i, longer) for i in range(parts + 1)))
 
 
 class Workers:

@@ -78,6 +78,20 @@ def test_a_tiled_file_refuses_what_it_would_get_wrong(cli, files):
     assert refused.status == 1 and "--target portable" in refused.err
 
 
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize("extreme", EXTREMES)
+def test_training(extreme, threads):
+    def update(x):
+        trainer = netc.Trainer(netc.parse(SPEC), optimizer="sgd", lr=1, threads=threads)
+        before = trainer.weights()
+        trainer.step(x=x, mask=FAR)
+        return {name: array - before[name] for name, array in trainer.weights().items()}
+
+    found = update(images(extreme))
+    for name, expected in update(images()).items():
+        assert np.abs(found[name] - expected).max() < 2e-5 * np.abs(expected).max(), name
+
+
 @pytest.mark.parametrize("share", [1e-9, 0.1, 0.5, 0.98])
 @pytest.mark.parametrize("scale", [1e-6, 1, 1e6])
 def test_outliers_are_found_at_any_scale_and_in_any_number(share, scale):
