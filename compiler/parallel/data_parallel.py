@@ -17,6 +17,7 @@ from typing import NamedTuple
 from netc.compiler.parallel.collectives import WHOLE_BATCH, AllReduce, of_whole_batch
 from netc.compiler.passes.rewrite import Results, rewrite
 from netc.compiler.passes.scans import unroll_scans
+from netc.compiler.training.autodiff import is_float
 from netc.spec.ir import dims
 from netc.spec.ir.graph import Graph, Node, Value, trace
 from netc.spec.ir.net import CheckedNet
@@ -46,7 +47,7 @@ def _mixes(node: Node, batch: str) -> bool:
 
 
 def _sums_batch(node: Node, batch: str) -> bool:
-    is_sum = isinstance(node.op, Reduce) and node.op.kind != "Max" and node.output.dtype != "int64"
+    is_sum = isinstance(node.op, Reduce) and node.op.kind in ("Sum", "Mean") and is_float(node.output)
     return is_sum and _mixes(node, batch) and not _has(batch, node.output.shape)
 
 

@@ -111,6 +111,7 @@ def _is_large(value: Value) -> bool:
 class _Cutter:
     def __init__(self, graph: Graph, feeds: dict[str, Value], shard: int, sharing: Sharing) -> None:
         self.name, self.feeds, self.dtype = graph.name, feeds, graph.outputs[LOSS].dtype
+        self.constants = ConstantAnalysis(graph)
         self.gathered: Dim = sharing.size
         self.among_ranks: dict[int, Place] = {}
         # Where the values lie that some stage takes from outside itself, but for those in KEPT.
@@ -144,7 +145,7 @@ class _Cutter:
 
     def _hasten(self, y: Value) -> None:
         """Moves an output to the stage of its inputs. Else one stage would give all running statistics."""
-        sources = [x for x in y.node.inputs if x not in self.feeds.values()]
+        sources = [x for x in y.node.inputs if x not in self.feeds.values() and x not in self.constants]
         is_alone = len(y.node.outputs) == 1 and y not in self.within
         if (
             is_alone
@@ -155,12 +156,12 @@ class _Cutter:
 
     def _assign(self, graph: Graph, shard: int) -> None:
         nodes = trace(graph.outputs.values(), {*graph.inputs.values(), *self.home})
-        constants, as_is, is_full = ConstantAnalysis(graph), read_as_is(nodes), False
+        as_is, is_full = read_as_is(nodes), False
         for node in nodes:
             if isinstance(node.op, AllGather):
                 self._all_gather(node, node.op, shard)
                 is_full = False
-            elif node.output not in constants and not is_recomputed(node, as_is, self.dtype):
+            elif node.output not in self.constants and not is_recomputed(node, as_is, self.dtype):
                 if isinstance(node.op, Scan | Concat) and any(map(_is_large, node.outputs)):
                     if is_full:
                         self._cut(waits=False)
