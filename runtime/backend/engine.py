@@ -10,7 +10,6 @@ from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from netc.compiler.pipeline import convolved_inputs
 from netc.compiler.targets.base import Lowered, Sizes, Target, TiledGraph, as_target
 from netc.runtime.backend.devices import Device, device_of
 from netc.runtime.backend.resources import core_count, has_avx512
@@ -101,6 +100,8 @@ class Engine:
 
     def file_graph(self, graph: Graph, sizes: Sizes) -> Graph:
         """The graph as a file holds it. `sizes` holds the values that symbolic sizes are expected to have."""
+        from netc.compiler.pipeline import convolved_inputs
+
         lowered, _, tiled = self._lower(self.file_target, graph, sizes, threads=2)
         if not tiled:
             return lowered

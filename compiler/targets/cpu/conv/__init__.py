@@ -1,1 +1,1 @@
-"""The methods for one convolution and its gradients on a CPU: im2col, Winograd and their variants."""
+"""Methods of convolution: im2col, Winograd and their variants. Tensors in HWNC go in and come out."""
