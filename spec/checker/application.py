@@ -149,9 +149,11 @@ class Applier:
         )
         try:
             _check_inputs(layer, x)
-            first = step.inputs[0]
-            if problem := pitfalls.channels_last(layer.name, first) or pitfalls.input_width(builtin, first):
-                self.build.suspicions.setdefault(problem.span or builtin.span, problem)
+            for first in step.inputs[:1]:
+                if problem := pitfalls.channels_last(layer.name, first) or pitfalls.input_width(
+                    builtin, first
+                ):
+                    self.build.suspicions.setdefault(problem.span or builtin.span, problem)
             self.build.spend(layer.cost)
             with made_by(step):
                 result = layer.apply(LayerSite(self.build, step, self._cell), *step.inputs)
@@ -203,7 +205,7 @@ class Applier:
         for output in step.outputs:
             check_shape(output.shape)
         # A recurrent layer's states have no steps, whatever their width.
-        if step.outputs[0].rank > 2 or step.inputs[0].rank < 3:
+        if step.inputs and (step.outputs[0].rank > 2 or step.inputs[0].rank < 3):
             for output in step.outputs if len(carried) == len(step.inputs) else step.outputs[:1]:
                 if output.node.origin is step:
                     self.build.made_from[output] = carried

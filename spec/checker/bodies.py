@@ -27,8 +27,7 @@ from netc.spec.ir import dims
 from netc.spec.ir.dims import Dim
 from netc.spec.ir.graph import Value, made_by
 from netc.spec.ir.primitives.leaves import Input
-from netc.spec.layers.settings import initial_weights
-from netc.spec.layers.weighted import Param
+from netc.spec.layers.tensors import Param
 from netc.spec.syntax import ast
 from netc.spec.syntax.ast import Statement
 
@@ -195,7 +194,10 @@ class _Body:
         shape, path = tuple(param.shape), self.env.scope.join(name)
         step = self.build.begin("layer", "param", path, call.span, [], param)
         with made_by(step):
-            step.outputs = [self.build.weight(step, path, shape, initial_weights(param.init, shape)[0])]
+            step.outputs = [self.build.weight(step, path, shape, param.initial(), not param.trainable)]
+        if not param.trainable:
+            # A buffer is a running statistic that no step changes.
+            self.build.updates.setdefault(path, step.outputs[0])
         return step.outputs[0]
 
     def _shared(self, statement: Statement) -> None:

@@ -38,6 +38,7 @@ from netc.spec.ir.dims import Symbolic, fixed
 from netc.spec.ir.graph import Value
 from netc.spec.layers import LAYERS, Layer
 from netc.spec.layers.shapes import Expect
+from netc.spec.layers.tensors import Source
 from netc.spec.syntax import ast
 
 if TYPE_CHECKING:
@@ -132,7 +133,7 @@ class Evaluator:
             other, span = self.evaluate(operand, env), left.to(operand.span)
             if value is FAILED or other is FAILED:
                 value = FAILED
-            elif (isinstance(value, Value) or isinstance(other, Value)) and symbol not in ("==", "!="):
+            elif operators.takes_tensors(symbol, value, other):
                 value = self.applier.operate(symbol, symbol, value, other, span, env, (left, operand.span))
             else:
                 value = self._counted(operators.on_values(symbol, value, other, self.build.spend))
@@ -154,7 +155,10 @@ class Evaluator:
         if callee is FAILED or arguments is FAILED:
             return FAILED
         if isinstance(callee, Uncalled):
-            return self.instantiate(callee, arguments, expr.span, env.scope)
+            layer = self.instantiate(callee, arguments, expr.span, env.scope)
+            if isinstance(layer, Builtin) and isinstance(layer.layer, Source):
+                return self.applier.apply(layer, [], expr.span, env.scope)
+            return layer
         if not isinstance(callee, Function):
             written = quoted(expr.callee.span)
             help = tensor_advice(written, arguments) if is_layer(callee) else None

@@ -7,6 +7,7 @@ from netc.spec.diagnostics import limits
 from netc.spec.diagnostics.diagnostic import Problem, past_limit
 from netc.spec.ir import dims
 from netc.spec.ir.dims import Symbolic
+from netc.spec.ir.graph import Value
 
 FUNCTIONS: dict[str, Function] = {}
 
@@ -79,6 +80,9 @@ def _enumerate(values: object) -> list[list[object]]:
 
 
 def _candidates(arguments: tuple[object, ...], who: str) -> list[float]:
+    if any(isinstance(argument, Value) for argument in arguments) or [type(a) for a in arguments] == [int]:
+        help = f"for tensors, write `x -> a{who}(axis)` along an axis, or `[a, b] -> {who}imum`"
+        raise Problem("wrong-type", f"`{who}` takes a list or several numbers", help)
     values = as_list(arguments[0], who) if len(arguments) == 1 else arguments
     if not values:
         raise Problem("bad-value", f"`{who}` of an empty list has no value")

@@ -14,7 +14,7 @@ from netc.spec.diagnostics.diagnostic import Code, Diagnostic
 from netc.spec.diagnostics.source import Span
 from netc.spec.diagnostics.suggest import did_you_mean
 from netc.spec.layers import LAYERS
-from netc.spec.layers.weighted import Param
+from netc.spec.layers.tensors import Param
 from netc.spec.syntax import ast
 from netc.spec.syntax.forms import check_form
 from netc.spec.syntax.habits import name_advice

@@ -15,7 +15,7 @@ from netc.spec.ir.graph import Value
 from netc.spec.ir.primitives.elementwise import cast
 from netc.spec.ir.primitives.leaves import scalar
 from netc.spec.ir.primitives.products import matmul
-from netc.spec.layers import checks
+from netc.spec.layers import checks, logic
 
 _ARITHMETIC: dict[str, Callable[[Any, Any], Any]] = {
     "+": operator.add,
@@ -51,7 +51,10 @@ def truth(value: object, who: str) -> bool:
     if isinstance(value, Symbolic):
         dims.fixed(value, f"`{who}`")
     if not isinstance(value, bool):
-        help = "conditions are settled at compile time" if isinstance(value, Value) else None
+        help = None
+        if isinstance(value, Value):
+            layer = f"logical_{who}" if who in ("and", "or", "not") else "where"
+            help = f"conditions are settled at compile time; for tensors, there is the layer `{layer}`"
         help = f"compare it: `{value} != 0`" if is_number(value) else help
         raise Problem("wrong-type", f"`{who}` takes true or false, not {describe(value)}", help)
     return value
@@ -122,9 +125,7 @@ def _equal(a: object, b: object, spend: Callable[[int], None]) -> bool:
             if a is not b:
                 return False
         elif isinstance(a, Value) or isinstance(b, Value):
-            raise Problem(
-                "wrong-type", "tensors cannot be compared", "conditions are settled at compile time"
-            )
+            raise Problem("wrong-type", "lists of tensors cannot be compared", "compare one pair at a time")
         elif isinstance(a, Symbolic) or isinstance(b, Symbolic):
             if not (is_size(a) and is_size(b)) or dims.fixed(a - b, "a comparison"):
                 return False
@@ -140,16 +141,25 @@ def _equal(a: object, b: object, spend: Callable[[int], None]) -> bool:
     return True
 
 
+def takes_tensors(symbol: str, a: object, b: object) -> bool:
+    """Whether this is an operation on tensors. `x == none` is not: it asks whether a setting was given."""
+    has_tensor = isinstance(a, Value) or isinstance(b, Value)
+    return has_tensor and not (symbol in ("==", "!=") and (a is None or b is None))
+
+
 def on_tensors(symbol: str, a: Any, b: Any) -> Value:
     """One side at least is a tensor."""
     if symbol == "@" and isinstance(a, Value) and isinstance(b, Value):
         return _product(a, b)
-    if symbol not in _VERBS or not all(isinstance(x, Value | Symbolic) or is_number(x) for x in (a, b)):
+    known = symbol in _VERBS or symbol in logic.COMPARISONS
+    if not known or not all(isinstance(x, Value | Symbolic) or is_number(x) for x in (a, b)):
         raise _refusal(symbol, a, b)
     if symbol == "/" and b == 0:
         raise Problem("bad-value", "division by zero")
     if any(is_number(x) and abs(x) > limits.FLOAT32 for x in (a, b)):
         raise Problem("limit", "this number is too large for float32")
+    if symbol in logic.COMPARISONS:
+        return logic.compare(symbol, a, b)
     if isinstance(a, Value) and isinstance(b, Value):
         a, b = checks.broadcastable(_VERBS[symbol], [a, b])
     whole = symbol in "+-*" and all(

@@ -22,7 +22,7 @@ _remembered = lru_cache(maxsize=1024, typed=True)
 
 # While a spec is checked, this counts the arithmetic against the limit on evaluation steps.
 meter: ContextVar[Callable[[int], None] | None] = ContextVar("meter", default=None)
-# While a net is built, this collects (size, bound) for each symbolic size that is taken to be `bound` or more.
+# While a net is built, this collects (size, bound) for each symbolic size taken to be `bound` or more.
 assumed: ContextVar[set[tuple[Dim, int]] | None] = ContextVar("assumed", default=None)
 
 
