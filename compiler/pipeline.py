@@ -16,6 +16,7 @@ from netc.spec.ir.graph import Graph, Value, trace
 from netc.spec.ir.net import CheckedNet
 from netc.spec.ir.primitives.convolution import Conv, ConvTranspose
 from netc.spec.ir.primitives.leaves import scalar
+from netc.spec.ir.primitives.products import Linear
 from netc.spec.ir.primitives.reductions import Average
 from netc.spec.support.pauses import without_collection
 
@@ -75,11 +76,16 @@ def lower(graph: Graph, target: str | base.Target, sizes: Mapping[str, int], thr
 
 
 def convolved_inputs(inputs: Mapping[str, Value], outputs: Iterable[Value]) -> list[str]:
-    """The float inputs that reach a convolution on the way to these outputs."""
+    """The inputs of which a single value can become a single pixel of a convolution's input."""
+    nodes = trace(outputs)
+    # A dense layer spreads each value over all its example's outputs.
+    dense = {node.output for node in nodes if isinstance(node.op, Linear) and node.output.rank == 2}
     sources = set(
-        trace(node.inputs[0] for node in trace(outputs) if isinstance(node.op, Conv | ConvTranspose))
+        trace((node.inputs[0] for node in nodes if isinstance(node.op, Conv | ConvTranspose)), dense)
     )
-    return [name for name, x in inputs.items() if x.node in sources and x.dtype == "float32"]
+    # Integers of a lower rank are tokens or lengths.
+    ranked = {name: x for name, x in inputs.items() if x.rank >= (2 if x.dtype == "float32" else 3)}
+    return [name for name, x in ranked.items() if x.node in sources and dims.product(x.shape[1:]) != 1]
 
 
 def blocked_sizes(net: CheckedNet) -> list[str]:

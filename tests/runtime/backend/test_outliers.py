@@ -7,6 +7,7 @@ import pytest
 from graph_runs import normal
 
 import netc
+from netc.compiler.pipeline import convolved_inputs
 from netc.runtime.backend.outliers import has_outliers
 
 SPEC = """net n {
@@ -120,3 +121,21 @@ def test_ordinary_data_keeps_the_fast_methods():
         ):
             assert not has_outliers(x)
     assert not has_outliers(np.zeros((0, 3), np.float32))
+
+
+def test_only_inputs_that_become_pixels_are_tested():
+    net = netc.parse(
+        """net n {
+          input image: [N, 1, 4, 4]
+          input counts: int64[N, 1, 4, 4]
+          input flat: [N, 16]
+          input time: [N, 1]
+          input table: [N, 9]
+          input words: int64[N, 4]
+          input late: [N, 1, 2, 2]
+          a = image + counts * 0.5 + (flat -> reshape([N, 1, 4, 4])) + (time -> reshape([N, 1, 1, 1]))
+          b = ((table -> dense(16)) + (words -> embedding(5, 4) -> flatten)) -> reshape([N, 1, 4, 4])
+          output y = ((a + b) -> conv(1, 3)) + late
+        }"""
+    )
+    assert convolved_inputs(net.inputs, net.outputs.values()) == ["image", "counts", "flat"]
