@@ -28,7 +28,6 @@ from netc.spec.layers.settings import (
     initial_weights,
 )
 from netc.spec.layers.spatial.sliding import bare_window, padded, padding, pairs, per_axis
-from netc.spec.layers.tensors import Param as Param
 
 
 def weight_and_bias(

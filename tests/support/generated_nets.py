@@ -36,6 +36,12 @@ ACTIVATIONS = {
     "relu6": F.relu6,
     "leaky_relu(0.2)": nn.LeakyReLU(0.2),
     "abs": torch.abs,
+    "hardswish": F.hardswish,
+    "hardsigmoid": F.hardsigmoid,
+    "elu": F.elu,
+    "mish": F.mish,
+    'gelu("tanh")': nn.GELU("tanh"),
+    "clamp(min = -0.5)": lambda x: x.clamp(-0.5),
     "softmax(1)": nn.Softmax(1),
 }
 JOINS = {
@@ -237,11 +243,21 @@ class _Builder:
         )
 
     def border(self, x):
+        if self.number(0, 2) == 2:
+            mode = self.one_of("replicate", "circular")
+            return plain(call("pad", 1, mode=mode), lambda x: F.pad(x, [1, 1] * (x.ndim - 2), mode))
         value = self.one_of(0, -1.5)
         return plain(call("pad", 1, value), lambda x: F.pad(x, [1, 1] * (x.ndim - 2), value=value))
 
     def image_norm(self, x):
-        channels, kind = x.shape[1], self.number(0, 4)
+        channels, kind = x.shape[1], self.number(0, 6)
+        if kind == 5:
+            return self.weighted("prelu(true)", nn.PReLU(channels))
+        if kind == 6:
+            norm = nn.LayerNorm(channels, 0.01)
+            return self.weighted(
+                "layernorm(0.01, 1)", norm, lambda m, f, x: f(x.movedim(1, -1)).movedim(-1, 1)
+            )
         if kind == 2:
             groups = self.one_of(*[g for g in (1, 2, 4) if channels % g == 0])
             return self.weighted(call("groupnorm", groups, 0.01), _GroupNorm(groups, channels, 0.01))
@@ -278,11 +294,20 @@ class _Builder:
         keep = (x.shape[1] + 1) // 2
         return plain(call("slice", 1, -keep), lambda x: x[:, -keep:])
 
+    def moved(self, x):
+        linear = ("linear", "bilinear")[x.ndim - 3]
+        return self.one_of(
+            plain("slice(2, 0, step = 2)", lambda x: x[:, :, ::2]),
+            plain("roll(3, -1)", lambda x: x.roll(3, -1)),
+            plain("resize(5)", lambda x: F.interpolate(x, 5, mode=linear)),
+        )
+
     def image(self, x, symbolic):
         """Down to [N, features]: the piece up to a middle tensor, and the piece from there."""
         makers = [self.conv_stack, self.conv, self.residual, self.pool, self.activation, self.image_norm]
         makers += [self.branches, lambda x: self.shared(self.image_keeper(x)), self.enlarge, self.border]
-        body, x = self.chain(x, [*makers, self.conv_stack, self.conv, self.gate, self.half], 1, 4)
+        makers += [self.conv_stack, self.conv, self.gate, self.half, self.moved]
+        body, x = self.chain(x, makers, 1, 4)
         ends = [
             plain("global_avgpool", lambda x: x.flatten(2).mean(2)),
             plain("global_maxpool", lambda x: x.flatten(2).max(2).values),
@@ -344,6 +369,8 @@ class _Builder:
         )
 
     def layernorm(self, x):
+        if self.number(0, 2) == 2:
+            return self.weighted("rmsnorm(0.01)", nn.RMSNorm(x.shape[-1], 0.01))
         return self.weighted("layernorm(0.01)", nn.LayerNorm(x.shape[-1], 0.01))
 
     def sequence(self, x, symbolic):
