@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from netc.runtime.backend.workers import core_count
+from netc.runtime.backend.resources import core_count
 from netc.spec.ir.primitives.leaves import Weight
 
 # Each block has a stream of its own, so the number of threads does not change the result.
@@ -16,7 +16,15 @@ _CACHED = 2**15
 
 def draw(weight: Weight, seed: int, start: int, stop: int) -> np.ndarray:
     """These values of the flattened weight. `start` is a multiple of BLOCK."""
-    kind, scale = weight.init
+    values = _draw(weight, seed, start, stop)
+    if weight.init.zero_row is not None:
+        first = weight.init.zero_row * weight.shape[1] - start
+        values[max(first, 0) : max(first + weight.shape[1], 0)] = 0
+    return values
+
+
+def _draw(weight: Weight, seed: int, start: int, stop: int) -> np.ndarray:
+    kind, scale = weight.init.kind, weight.init.scale
     if kind == "constant":
         return np.full(stop - start, scale, np.float32) if scale else np.zeros(stop - start, np.float32)
     values = np.empty(stop - start, np.float32)

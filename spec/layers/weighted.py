@@ -198,7 +198,8 @@ class Embedding(Layer):
             return _given_matrix(self.weight, shape)
         # As logits, products with a table of deviation 1 would start far too large.
         default = Init("normal", 0.02 if self.reversible else 1)
-        return site.weight("weight", shape, initial_weights(self.init, shape, default)[0])
+        init = initial_weights(self.init, shape, default)[0]
+        return site.weight("weight", shape, init._replace(zero_row=self.padding))
 
 
 class OneHot(Layer):

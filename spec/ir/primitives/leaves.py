@@ -27,6 +27,8 @@ class Init(NamedTuple):
 
     kind: Literal["uniform", "normal", "constant"]
     scale: float
+    # A row that starts as zeros all the same: that of an embedding's padding token.
+    zero_row: int | None = None
 
 
 @primitive
