@@ -1,11 +1,10 @@
 """Writes docs/layers.md from the layer classes: `python docs/generate.py`."""
 
 import inspect
+from importlib import import_module
 from pathlib import Path
-from types import ModuleType
 
-from netc.spec.layers import FAMILIES, LAYERS, Layer
-from netc.spec.layers.tensors import Param
+from netc.spec.layers import FAMILIES, Layer, defined_in
 
 PAGE = Path(__file__).with_name("layers.md")
 _INTRODUCTION = """\
@@ -27,9 +26,10 @@ weights have PyTorch's names and layouts. The [language guide](language.md) expl
 | `"zeros"`, `"ones"` | all 0, all 1 | 0 |"""
 
 
-def _title(family: ModuleType) -> str:
-    """The first sentence of its docstring."""
-    return (inspect.getdoc(family) or "").partition("\n")[0].partition(". ")[0].rstrip(".")
+def _title(family: str) -> str:
+    """The first sentence of its module's docstring."""
+    module = import_module(f"netc.spec.layers.{family}")
+    return (inspect.getdoc(module) or "").partition("\n")[0].partition(". ")[0].rstrip(".")
 
 
 def _entry(layer: type[Layer]) -> str:
@@ -44,11 +44,7 @@ def _entry(layer: type[Layer]) -> str:
 
 
 def page() -> str:
-    layers = [Param, *LAYERS.values()]
-    families = [
-        (_title(family), [layer for layer in layers if layer.__module__ == family.__name__])
-        for family in FAMILIES
-    ]
+    families = [(_title(family), defined_in(family).values()) for family in FAMILIES]
     index = [
         f"| {title} | {', '.join(f'[{layer.name}](#{layer.name})' for layer in members)} |"
         for title, members in families

@@ -20,7 +20,7 @@ from netc.compiler.pipeline import gradient_graph, inference_graph
 from netc.compiler.training.optimizers import Optimizer
 from netc.runtime.backend.engine import Engine
 from netc.runtime.step.stepper import Stepper
-from netc.spec.layers import LAYERS
+from netc.spec.layers import FAMILIES, LAYERS, defined_in
 
 OPERATORS = {
     "hardswish": "HardSwish",
@@ -137,6 +137,12 @@ def test_training_leaves_a_buffer_alone():
     state = stepper.state()
     assert (state["table"] == arrays["table"]).all()
     assert (state["scale"] != arrays["scale"]).all()
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_the_table_of_families_has_every_layer(family):
+    # The checker applies `param` itself.
+    assert [name for name in defined_in(family) if name != "param"] == FAMILIES[family].split()
 
 
 @pytest.mark.parametrize("name", sorted(LAYERS.keys() - {"dense"}))
