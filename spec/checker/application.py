@@ -157,7 +157,7 @@ class Applier:
             self.build.spend(layer.cost)
             with made_by(step):
                 result = layer.apply(LayerSite(self.build, step, self._cell), *step.inputs)
-            self._finish(step, result, layer.carried(step.inputs))
+            self._finish(step, result)
         except CellFailed:
             return FAILED
         except Problem as problem:
@@ -193,22 +193,17 @@ class Applier:
         try:
             with made_by(step):
                 result = operators.on_tensors(symbol, a, b)
-            self._finish(step, result, step.inputs)
+            self._finish(step, result)
         except Problem as problem:
             self.build.report(problem, span, sides)
             return FAILED
         return result
 
-    def _finish(self, step: Step, result: Value | Sequence[Value], carried: Sequence[Value]) -> None:
+    def _finish(self, step: Step, result: Value | Sequence[Value]) -> None:
         step.outputs = list(as_values(result))
         self.build.spend(1 + len(step.outputs))
         for output in step.outputs:
             check_shape(output.shape)
-        # A recurrent layer's states have no steps, whatever their width.
-        if step.inputs and (step.outputs[0].rank > 2 or step.inputs[0].rank < 3):
-            for output in step.outputs if len(carried) == len(step.inputs) else step.outputs[:1]:
-                if output.node.origin is step:
-                    self.build.made_from[output] = carried
         self.build.budget.count_nodes()
 
 

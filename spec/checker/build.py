@@ -15,6 +15,7 @@ from netc.spec.ir.dims import Dim, Shape
 from netc.spec.ir.graph import Value
 from netc.spec.ir.net import Range, Step, StepKind
 from netc.spec.ir.primitives.leaves import Init, Input, Weight
+from netc.spec.padding.axes import Declaration
 
 if TYPE_CHECKING:
     from netc.spec.checker.site import OpenLoop
@@ -60,9 +61,7 @@ class Build:
         self.sequences: dict[Value, Value] = {}
         self.ranges: list[Range] = []
         self.size_bounds: set[tuple[Dim, int]] = set()
-        # Sequences known to be padded, and what per-step layers made each tensor from.
-        self.padded: dict[Value, Step] = {}
-        self.made_from: dict[Value, Sequence[Value]] = {}
+        self.declarations: list[Declaration] = []
 
         # Likely mistakes. They explain a later error about sizes, or else become warnings.
         self.suspicions: dict[Span, Problem] = {}

@@ -154,7 +154,6 @@ def _finish(
 ) -> CheckedNet:
     root = build.root
     root.inputs, root.outputs = list(build.inputs.values()), list(build.outputs.values())
-    loss = sum(build.losses[1:], build.losses[0]) if build.losses else None
     for_outputs, for_loss = _values(root.outputs), _values(build.losses)
     weights = {
         name: value for name, value in build.weights.items() if value in for_outputs or value in for_loss
@@ -166,12 +165,17 @@ def _finish(
             build.report(suspicion, span)
         lints.unused_results(build, for_outputs | for_loss | _values(build.inner_losses))
         lints.untrained_weights(build, for_outputs, for_loss)
+    task, padded = task_of(build), {}
+    if build.declarations and not build.failed:
+        from netc.spec.checker.lengths import mask_padding  # Most nets have none, and start sooner.
+
+        padded = mask_padding(build)
     return CheckedNet(
         name=root.title,
         inputs=build.inputs,
         targets=build.targets,
         outputs=build.outputs,
-        loss=loss,
+        loss=sum(build.losses[1:], build.losses[0]) if build.losses else None,
         weights=weights,
         spare_weights=[name for name in build.weights if name not in weights],
         updates={name: value for name, value in build.updates.items() if name in weights},
@@ -179,8 +183,8 @@ def _finish(
         first_example=build.first_example,
         ranges=list(dict.fromkeys(build.ranges)),
         size_bounds=build.size_bounds,
-        padded={},
-        task=task_of(build),
+        padded=padded,
+        task=task,
         root=root,
         warnings=[],
         settings=settings,

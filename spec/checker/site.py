@@ -8,12 +8,13 @@ from netc.spec.checker.ranges import input_ranges
 from netc.spec.checker.values import Scope, join_path
 from netc.spec.diagnostics.diagnostic import Problem, WarningCode
 from netc.spec.ir.dims import Dim, Shape
-from netc.spec.ir.graph import Value
+from netc.spec.ir.graph import Value, trace
 from netc.spec.ir.net import Range, Step
 from netc.spec.ir.primitives.leaves import Init, Iota, placeholder, scalar
 from netc.spec.ir.primitives.random import Uniform, scramble
 from netc.spec.ir.primitives.scan import close
 from netc.spec.layers import checks
+from netc.spec.padding.axes import Declaration
 
 
 class CellFailed(Exception):
@@ -108,45 +109,25 @@ class LayerSite:
         build = self._build
         build.ranges += input_ranges(x, Range("", role, low, high, ignore), build.sequences, build.spend)
 
-    def use_lengths(self, x: Value, lengths: Value | None) -> None:
-        who, build = self._step.title, self._build
-        if lengths is not None:
-            if lengths.rank != 1:
-                help = "join several inputs with `concat`, and pass states as `initial = [h]`"
-                raise Problem(
-                    "wrong-rank", f"`{who}` takes lengths as int64[N], not {lengths}", help, about=[lengths]
-                )
-            checks.integers(who, "lengths", lengths)
-            if lengths.shape != x.shape[:1]:
-                raise Problem(
-                    "shape-mismatch", f"{x} needs one length per example, not {lengths}", about=[x, lengths]
-                )
-            self.require_range(lengths, "length", 1, x.shape[1])
-            build.padded.setdefault(x, self._step)
-        else:
-            self.refuse_padding(x, f"pass the lengths here too: `[x, lengths] -> {who}(...)`")
+    def use_lengths(self, x: Value, lengths: Value | None, axis: int = 1) -> None:
+        if lengths is None:
+            return
+        who = self._step.title
+        if lengths.rank != 1:
+            help = "join several inputs with `concat`, and pass states as `initial = [h]`"
+            message = f"`{who}` takes lengths as int64[N], not {lengths}"
+            raise Problem("wrong-rank", message, help, about=[lengths])
+        checks.integers(who, "lengths", lengths)
+        if lengths.shape != x.shape[:1]:
+            message = f"{x} needs one length per example, not {lengths}"
+            raise Problem("shape-mismatch", message, about=[x, lengths])
+        if self._build.loops and any(node.output in self._build.sequences for node in trace([lengths])):
+            message = "lengths cannot change from one step of a `scan` to the next"
+            raise Problem("reads-padding", message, about=[lengths])
+        self._build.declarations.append(Declaration(x, axis, lengths, self._step))
 
     def refuse_padding(self, x: Value, help: str) -> None:
-        if self._build.padded and (first := self._padded_by(x)):
-            who, origin = self._step.title, first.path or first.title
-            message = f"`{who}` would read the padding of {x}, which {origin} got with lengths"
-            raise Problem("missing-lengths", message, help)
-
-    def _padded_by(self, x: Value) -> Step | None:
-        pending, seen = [x], {x}
-        while pending:
-            value = pending.pop()
-            self._build.spend(1 + len(self._build.made_from.get(value, ())) // 4)
-            if value in self._build.padded:
-                return self._build.padded[value]
-            sources = [
-                v
-                for v in self._build.made_from.get(value, ())
-                if v.shape[:2] == x.shape[:2] and v not in seen
-            ]
-            seen.update(sources)
-            pending += sources
-        return None
+        pass
 
     def warn(self, code: WarningCode, message: str, help: str, about: Sequence[Value] = ()) -> None:
         self._build.report(Problem(code, message, help, about=about), self._step.span)

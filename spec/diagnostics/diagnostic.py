@@ -41,6 +41,7 @@ ErrorCode = Literal[
     "symbolic-size",
     "duplicate-weight",
     "missing-lengths",
+    "reads-padding",
     "target-in-output",
     "assertion-failed",
     "over-budget",

@@ -49,8 +49,8 @@ class Site(Protocol):
 
     def require_range(self, x: Value, role: str, low: int, high: Dim, ignore: int | None = None) -> None: ...
 
-    def use_lengths(self, x: Value, lengths: Value | None) -> None:
-        """Checks the lengths of a sequence that is read along time, or that it needs none."""
+    def use_lengths(self, x: Value, lengths: Value | None, axis: int = 1) -> None:
+        """Declares that x is padded along `axis`, unless `lengths` is None. `spec.padding` then masks it."""
 
     def refuse_padding(self, x: Value, help: str) -> None:
         """Checks that `x` is no padded sequence."""
@@ -105,10 +105,6 @@ class Layer(BaseModel):
 
     def given(self, setting: str) -> bool:
         return setting in self.model_fields_set
-
-    def carried(self, inputs: Sequence[Value]) -> Sequence[Value]:
-        """The inputs whose padded steps are still there in a result with the same batch and steps."""
-        return inputs
 
 
 class Loss(Layer):

@@ -1,4 +1,4 @@
-"""Recurrent layers."""
+"""Recurrent layers, and the declaration of padding."""
 
 from collections.abc import Sequence
 from typing import Annotated, ClassVar, Literal
@@ -12,10 +12,9 @@ from netc.spec.ir.graph import Node, Value
 from netc.spec.ir.primitives.leaves import Init
 from netc.spec.ir.primitives.movement import concat, split, swap_axes, zeros
 from netc.spec.ir.primitives.recurrent import GATES, Kind, Recurrent
-from netc.spec.ir.primitives.scan import skip_padding, within_lengths
 from netc.spec.layers import checks
 from netc.spec.layers.base import Layer, Site
-from netc.spec.layers.settings import Count, Flag, Positive, Scheme, initial_weights
+from netc.spec.layers.settings import Axis, Count, Flag, Positive, Scheme, initial_weights
 
 Initial = Annotated[Value | list[Value] | None, Field(description="a list of tensors, one per state")]
 # What one unrolled step adds to the graph, for each gate.
@@ -38,6 +37,23 @@ def _first_states(initial: Initial, shapes: Sequence[Shape]) -> list[Value]:
     return given
 
 
+class Padded(Layer):
+    """`[x, lengths]` gives `x`, and declares that each example has only that many real steps along `axis`.
+
+    No layer before or after it then reads the padding. Any other layer that takes lengths declares them too.
+    """
+
+    name = "padded"
+    axis: Axis = 1
+
+    def apply(self, site: Site, x: Value, lengths: Value) -> Value:
+        axis = checks.axis_of(x, self.axis)
+        if axis == 0:
+            raise Problem("bad-setting", "axis 0 is the batch, and cannot be padded", setting="axis")
+        site.use_lengths(x, lengths, axis)
+        return x
+
+
 class _Recurrence(Layer):
     cost = 80
     kind: ClassVar[Kind]
@@ -48,9 +64,6 @@ class _Recurrence(Layer):
     states: Flag = False
     initial: Initial = None
     init: Scheme = "default"
-
-    def carried(self, inputs: Sequence[Value]) -> Sequence[Value]:
-        return inputs[:1]
 
     def apply(self, site: Site, x: Value, lengths: Value | None = None) -> Value | list[Value]:
         checks.floats(self.name, x)
@@ -91,7 +104,7 @@ class _Recurrence(Layer):
                 *[s[direction] for s in halves],
             ]
             op = Recurrent(self.kind, activation, direction == 1, self.unroll)
-            results.append(Node(op, [*inputs, lengths] if lengths else inputs).outputs)
+            results.append(Node(op, inputs).outputs)
         sequence, *last = [concat(directions, -1) for directions in zip(*results, strict=True)]
         if self.last:
             return last[0]
@@ -150,9 +163,6 @@ class Scan(Layer):
     states: Flag = False
     initial: Initial = None
 
-    def carried(self, inputs: Sequence[Value]) -> Sequence[Value]:
-        return inputs[:1]
-
     def apply(self, site: Site, x: Value, lengths: Value | None = None) -> Value | list[Value]:
         checks.ranked(self.name, x, "[N, T, ...]", *range(2, 9))
         site.use_lengths(x, lengths)
@@ -166,10 +176,6 @@ class Scan(Layer):
             results = site.apply(self.cell, [loop.item(swap_axes(x, 0, 1)), *states])
             self._check_results(results, states, batch)
             outputs, new_states = results[:1], results[1:]
-            if lengths is not None:
-                checks.floats(self.name, *outputs)
-                real = loop.item(within_lengths(steps, lengths))
-                new_states, outputs = skip_padding(real, states, new_states, outputs)
             last, (sequence,) = loop.close(new_states, outputs, self.reverse, self.unroll)
         return [swap_axes(sequence, 0, 1), *last] if self.states else swap_axes(sequence, 0, 1)
 
