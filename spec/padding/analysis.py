@@ -181,7 +181,7 @@ class Analysis:
             for size, label in zip(x.value.shape, x.labels, strict=True):
                 is_read = label in rule.refused or label in rule.masked
                 if is_read and label not in padded and dims.names(size) & symbols:
-                    raise _missing(rule, f"reads across the {size} steps of {x.value}, which has no lengths")
+                    raise _missing(rule, f"reads across {size} steps that have no lengths")
         for y, implied in self._implied(rule):
             if not implied.length.agrees(self._found.get(y.value, {}).get(implied.places, implied).length):
                 raise _conflict(rule.step.title, y.value, rule.step.span)
@@ -193,7 +193,7 @@ class Analysis:
         label = x.labels[padding.steps.axis]
         is_merged = padding.steps.size != x.value.shape[padding.steps.axis]
         if label in rule.refused or (is_merged and label in rule.resized):
-            raise rule.refusal(x.value)
+            raise rule.refusal()
         batch = x.labels[padding.batch.axis] if padding.batch else None
         passes = any(rule.moved(padding.steps, x, y) for y in rule.outputs)
         if (
@@ -202,7 +202,7 @@ class Analysis:
             and (batch in rule.masked or batch in rule.refused)
             and batch != label
         ):
-            raise rule.refusal(x.value, "it mixes examples whose lengths differ; pool their steps first")
+            raise rule.refusal("it mixes examples whose lengths differ; pool their steps first")
         if label in rule.masked and label not in rule.resized:
             for other in rule.inputs:
                 moved = self.carried(rule, padding, x, other)

@@ -13,7 +13,9 @@ def sequences(net, lengths, rng):
     for name, x in (net.inputs | net.targets).items():
         high = min([2, *[r.high for r in net.ranges if r.name == name and isinstance(r.high, int)]])
         shapes = [[dims.evaluate(size, {"N": 1, "T": n, "S": 3}) for size in x.shape] for n in lengths]
-        found[name] = [normal(rng, s) if x.dtype == "float32" else rng.integers(0, high + 1, s) for s in shapes]
+        found[name] = [
+            normal(rng, s) if x.dtype == "float32" else rng.integers(0, high + 1, s) for s in shapes
+        ]
         if any(r.name == name and r.role == "probability" for r in net.ranges):
             found[name] = [np.abs(np.tanh(array)) for array in found[name]]
     return found | {"lengths": [np.array([n]) for n in lengths]}

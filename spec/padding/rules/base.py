@@ -107,7 +107,8 @@ class Rule:
         """The operation as it is, on other inputs."""
         return Node(self.node.op, inputs).outputs if inputs else self.node.outputs
 
-    def refusal(self, x: Value, help: str | None = None) -> Problem:
+    def refusal(self, help: str | None = None) -> Problem:
+        x = max(self.step.inputs, key=lambda x: len(self.facts.of(x)))
         message = f"`{self.step.title}` would read the padding of {x}"
         help = help or "it has no meaning for sequences of different lengths; pool the steps first: `mean(1)`"
         return Problem("reads-padding", message, help, about=[x], span=self.step.span)

@@ -27,7 +27,7 @@ class _Recurrence(Rule):
             or padding.steps.size != x.shape[0]
             or (padding.batch and padding.batch.axis != 1)
         ):
-            raise self.refusal(self.step.inputs[0], "give it [N, T, ...], with the steps alone on axis 1")
+            raise self.refusal("give it [N, T, ...], with the steps alone on axis 1")
         batch = padding.batch and padding.batch._replace(axis=0)
         return broadcast(masks.ends(padding._replace(batch=batch), x.shape[1:2]), x.shape[1:2])
 
@@ -84,9 +84,7 @@ class Scan(_Recurrence):
         if any(padding.steps.axis == 0 for padding in self.facts.of(self.node.inputs[len(self.op.states)])):
             for node in scan.all_nodes(self.op.body):
                 if any(dims.names(size) & dims.names(self.batch) for size in node.op.across(node)):
-                    raise self.refusal(
-                        self.step.inputs[0], "its cell mixes examples, also those that have ended"
-                    )
+                    raise self.refusal("its cell mixes examples, also those that have ended")
 
     def rewritten(self, masks: Masks, inputs: Sequence[Tensor], rewrite: Any) -> Results:
         """As `apply`, from the node's own inputs. `rewrite` is the rule for the cell's nodes."""

@@ -106,7 +106,7 @@ class MatMul(Rule):
         a, b = self._summed(*[Tensor(x, self.facts.of(x)) for x in self.node.inputs])
         is_given = self.step.kind == "operator" or isinstance(self.step.settings, Dense)
         if bool(a.paddings) != bool(b.paddings) and not is_given:
-            raise self.refusal(self.step.inputs[0])
+            raise self.refusal()
 
     def apply(self, masks: Masks, *inputs: Tensor) -> Results:
         # Zeros on one side are enough, and a softmax has made them already.
@@ -158,7 +158,7 @@ class BatchNorm(Rule):
         factors = [masks.weights(x)] if x.paddings else []
         for running in masks.running:
             if x.value.shape[:1] != running.shape:
-                raise self.refusal(x.value, "in a cell, keep the batch on the first axis")
+                raise self.refusal("in a cell, keep the batch on the first axis")
             factors.append(along(cast(running), 0, x.value.rank))
         if not factors:
             return super().apply(masks, *inputs)

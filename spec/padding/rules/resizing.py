@@ -37,7 +37,7 @@ class Cut(LayerRule):
                 start < 0 < (stop or 0) or 0 < start == x.shape[self.axis] - 1
             ):
                 raise self.refusal(
-                    x, "count from each sequence's own end with negative numbers: `select(1, -1)`"
+                    "count from each sequence's own end with negative numbers: `select(1, -1)`"
                 )
             if start < 0:
                 self.facts.require(padding.length, -start)

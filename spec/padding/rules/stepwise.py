@@ -95,7 +95,7 @@ class Reshape(Rule):
             places = [place for padding in self.facts.of(source) for place in padding.places if place]
             if any(place.reshaped(source.shape, to.shape) is None for place in places):
                 help = "keep the steps and the batch whole; to merge neighbouring steps, use a strided `conv`"
-                raise self.refusal(source, help)
+                raise self.refusal(help)
 
 
 class Crop(Rule):
@@ -151,7 +151,9 @@ class Uniform(Rule):
         order = [*leading, *[factor for factor in factors if factor not in leading]]
         shape = tuple([factor.size for factor in order])
         draw = (
-            replace(op, shape=shape, short_rows=None) if len(leading) == 2 else GridUniform(shape, op.salt, axes=len(leading))
+            replace(op, shape=shape, short_rows=None)
+            if len(leading) == 2
+            else GridUniform(shape, op.salt, axes=len(leading))
         )
         first_row = masks.first_example if batch.size == masks.batch else scalar(0, "int64")
         return reshape(transpose(draw(inputs[0].value, first_row), map(order.index, factors)), op.shape)
