@@ -11,13 +11,25 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from netc.model import Model
+    from netc.model import Model, ensemble, open_model
     from netc.net import Net, load, parse
+    from netc.runtime.backend.ranks import joined
     from netc.spec.diagnostics.diagnostic import SpecError
     from netc.spec.support.errors import NetcError
     from netc.trainer import Trainer
 
-__all__ = ["Model", "Net", "NetcError", "SpecError", "Trainer", "load", "parse"]
+__all__ = [
+    "Model",
+    "Net",
+    "NetcError",
+    "SpecError",
+    "Trainer",
+    "ensemble",
+    "joined",
+    "load",
+    "open_model",
+    "parse",
+]
 
 _HOMES = {
     "Model": "model",
@@ -25,7 +37,10 @@ _HOMES = {
     "NetcError": "spec.support.errors",
     "SpecError": "spec.diagnostics.diagnostic",
     "Trainer": "trainer",
+    "ensemble": "model",
+    "joined": "runtime.backend.ranks",
     "load": "net",
+    "open_model": "model",
     "parse": "net",
 }
 

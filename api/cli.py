@@ -12,8 +12,11 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from netc.spec.support.errors import NetcError
-from netc.spec.support.options import worded_as_flags
+from netc.spec.support.options import OptionError, worded_as_flags
 from netc.spec.support.pauses import without_collection
+
+# Until the last command has switched to OptionError.
+UsageError = OptionError
 
 COMMANDS = {
     "check": "check the shapes of every net in files and folders",
@@ -32,10 +35,6 @@ COMMANDS = {
     "zoo": "list or show the nets that ship with netc",
     "lsp": "serve an editor over the Language Server Protocol",
 }
-
-
-class UsageError(NetcError):
-    """The options do not fit together. The exit status is 2."""
 
 
 class _Version(argparse.Action):
@@ -79,7 +78,7 @@ def _run(argv: Sequence[str] | None) -> int:
         status: int = command.run(parser.parse_intermixed_args(words[1:]))
         sys.stdout.flush()
         return status
-    except UsageError as error:
+    except OptionError as error:
         parser.error(str(error))
     except NetcError as error:
         _report(error)

@@ -1,107 +1,184 @@
-"""A net with its weights, as Python sees it."""
+"""A model, as Python sees it: a net with its weights, an ONNX file, or an ensemble of those."""
 
 from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Iterable, Mapping
-from dataclasses import replace
-from typing import Any, get_args
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from netc.compiler.pipeline import Target, forward_graph, tuning_sizes
 from netc.runtime.backend.engine import Engine
-from netc.runtime.inference.model import OpenModel, open_net
-from netc.runtime.weights.loading import Weights
-from netc.spec.ir.net import CheckedNet
+from netc.runtime.inference.model import OpenModel
+from netc.runtime.inference.stored import CompiledNet, Labels, OnnxFile
+from netc.runtime.schema.metadata import DescribedWeights, Metadata
+from netc.spec.ir.dims import show
 from netc.spec.support.errors import NetcError
+from netc.spec.support.options import OptionError, option
+
+if TYPE_CHECKING:
+    from netc.runtime.data.parts import Data
+    from netc.runtime.inference.predictions import Predictions
+    from netc.runtime.inference.scores import Scores
+
+PathLike = str | os.PathLike[str]
+CROPS = (1, 2, 5, 10)
+
+
+def open_model(
+    path: PathLike,
+    /,
+    *,
+    labels: Labels | None = None,
+    normalize: str | None = None,
+    provider: str = "cpu",
+    threads: int | None = None,
+    precision: Literal["fp32", "tf32"] = "fp32",
+    **sizes: object,
+) -> Model:
+    """An ONNX file, from netc or another tool, to run as it is. Other keywords fix its symbolic sizes."""
+    if str(precision) == "fp16":
+        raise OptionError(f"{path} is compiled already, so {option('precision', 'fp16')} comes too late")
+    return Model([OnnxFile(Path(path), Engine(provider, threads, precision), sizes, labels, normalize)])
+
+
+def ensemble(models: Iterable[Model], crops: int = 1) -> Model:
+    """Averages the probabilities of several models, and of 2, 5 or 10 crops of each image."""
+    members = list(models)
+    if crops not in CROPS or not members or any(model._crops > 1 for model in members):
+        raise OptionError(f"an ensemble takes models without crops, and {option('crops')} of 1, 2, 5 or 10")
+    return Model([member for model in members for member in model._members], crops)
 
 
 class Model:
-    """Runs and saves a net's inference graph. Threads may share it. Make one with `Net.compile`."""
+    """Runs, scores and saves a model. Threads may share it. `Net.compile` and `netc.open_model` make one."""
 
-    def __init__(
-        self,
-        net: CheckedNet,
-        weights: Weights,
-        target: Target,
-        batch: int,
-        engine: Engine,
-    ) -> None:
-        if target not in get_args(Target):
-            raise NetcError(f"there is no target {target!r}", f"choose from {', '.join(get_args(Target))}")
-        if not isinstance(batch, int | np.integer) or batch < 1:
-            raise NetcError(f"the batch must be a whole number above 0, not {batch!r}")
-        self._net = net
-        self._weights = weights
-        self._target = target
-        self._batch = int(batch)
-        self._engine = engine
+    def __init__(self, members: Sequence[CompiledNet | OnnxFile], crops: int = 1) -> None:
+        self._members, self._crops = list(members), crops
         self._lock = threading.Lock()
-        self._opened: OpenModel | None = None
+        self._opened: list[OpenModel] = []
 
     @property
     def labels(self) -> tuple[str, ...] | None:
         """The class names, where the weights came with them."""
-        return self._weights.metadata.labels
+        return next(filter(None, (metadata.labels for metadata in self._metadata())), None)
 
     @property
     def untrained(self) -> bool:
-        return self._weights.untrained
+        return any(metadata.untrained for metadata in self._metadata())
 
     def weights(self) -> dict[str, np.ndarray]:
         """A copy of every weight and running statistic, in PyTorch's names and layouts."""
-        return dict(self._weights)
+        net = self._lone_net()
+        return DescribedWeights(
+            {name: np.array(values) for name, values in net.weights.items()}, net.metadata
+        )
 
     def run(self, arrays: Mapping[str, Any] | Any = None, /, **named: Any) -> dict[str, np.ndarray]:
-        """The outputs by name. Inputs are keywords or a dict; a lone one needs no name."""
+        """The outputs by name, for one batch. Inputs are keywords or a dict; a lone one needs no name."""
         if isinstance(arrays, Mapping):
             named = {**arrays, **named}
         elif arrays is not None:
             named = {self._lone_input(): arrays, **named}
-        return self._open().run(named)
+        if self._is_single:
+            return self._open()[0].run(named)
+        return {name: np.asarray(rows) for name, rows in self.predict(**named).outputs.items()}
 
-    def classify(
-        self, photos: str | os.PathLike[str] | Iterable[str | os.PathLike[str]], top: int = 5
-    ) -> list[dict[str, Any]]:
+    def predict(self, /, *inputs: Any, **named: Any) -> Predictions:
+        """What `netc run` gives, for any number of examples: photos, folders, NumPy's files or arrays."""
+        given = [(None, each) for each in inputs] + list(named.items())
+        return self._predict([(name, each) for name, value in given for each in _spread(value)])
+
+    def classify(self, photos: PathLike | Iterable[PathLike], top: int = 5) -> list[dict[str, Any]]:
         """The likeliest classes of photos and folders of them, as `netc run --format json` gives them."""
-        from netc.runtime.inference.predict import photos_in, predict_photos, top_classes
+        given = [(None, path) for path in ([photos] if isinstance(photos, str | os.PathLike) else photos)]
+        return self._predict(given, classes=True).top(top) if given else []
 
-        paths = [photos] if isinstance(photos, str | os.PathLike) else photos
-        if not (files := [file for path in paths for file in photos_in(path)]):
-            return []
-        model = self._open()
-        rows = top_classes(model, predict_photos(model, {self._lone_input(): files}), top)
-        if rows is None or len(rows) != len(files):
-            raise NetcError(f"{self._net.name} is not a classifier", "use `run` for its outputs")
-        return [
-            {"file": str(file), "top": [guess.as_json() for guess in row]}
-            for file, row in zip(files, rows, strict=True)
-        ]
+    def evaluate(self, data: Data, split: str | None = None, batch: int | None = None) -> dict[str, Any]:
+        """What `netc eval --format json` gives. By default, examples that were trained on are left out."""
+        return self._score(data, split, batch).as_dict()
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes the ONNX file that `netc compile` would."""
-        from netc.runtime.inference.export import export
+    def save(self, path: PathLike) -> None:
+        """Writes the ONNX file that `netc compile` would, or a net's weights as .safetensors."""
+        if os.fspath(path).lower().endswith(".safetensors"):
+            from netc.runtime.weights.loading import save_weights
 
-        graph = replace(self._engine, target=self._target).file_graph(
-            forward_graph(self._net), tuning_sizes(self._net, self._batch)
-        )
-        export(self._net, graph, self._weights, path, self._weights.metadata)
+            save_weights(path, self._lone_net().weights, self._lone_net().metadata)
+        elif self._is_single:
+            self._lone_net().write(path)
+        else:
+            from netc.runtime.inference.ensemble import write_ensemble
+
+            write_ensemble(self._members, self._crops, path)
 
     def __repr__(self) -> str:
-        return f"<{'untrained ' * self.untrained}model {self._net.name}, target {self._target}>"
+        names = " + ".join(m.net.name if isinstance(m, CompiledNet) else str(m.path) for m in self._members)
+        return f"<{'untrained ' * self.untrained}model {names}{f', {self._crops} crops' * (self._crops > 1)}>"
+
+    def _advice(self) -> list[str]:
+        """About the file that `save` writes."""
+        advice = [
+            line for member in self._members if isinstance(member, CompiledNet) for line in member.advice()
+        ]
+        if self._crops > 1 and (way := self._metadata()[0].preprocessing):
+            advice.append(f"the file takes images of {show(way.uncropped().size)}, and cuts the crops itself")
+        return list(dict.fromkeys(advice))
+
+    def _predict(self, given: Sequence[tuple[str | None, Any]], classes: bool = False) -> Predictions:
+        """With `classes`, an output that no loss explains is taken for them."""
+        from netc.runtime.inference.ensemble import voters
+        from netc.runtime.inference.inputs import gather
+        from netc.runtime.inference.predict import predict
+
+        models = voters([model.as_classifier() if classes else model for model in self._open()], self._crops)
+        return predict(models, gather(given, list(models[0].signature.types)))
+
+    def _score(self, data: Data, split: str | None, batch: int | None) -> Scores:
+        from netc.runtime.data.parts import open_data
+        from netc.runtime.inference.subjects import score
+
+        if batch is not None and not (isinstance(batch, int | np.integer) and batch > 0):
+            raise OptionError(f"the batch must be a whole number above 0, not {batch!r}")
+        parts, first = open_data(data, self.labels), self._members[0]
+        with_loss = self._is_single and isinstance(first, CompiledNet)
+        return score(
+            [first.open(with_loss=True)] if with_loss else self._open(), self._crops, parts, split, batch
+        )
+
+    @property
+    def _is_single(self) -> bool:
+        return len(self._members) == self._crops == 1
+
+    def _metadata(self) -> list[Metadata]:
+        members = enumerate(self._members)
+        return [(m if isinstance(m, CompiledNet) else self._open()[at]).metadata for at, m in members]
+
+    def _lone_net(self) -> CompiledNet:
+        first = self._members[0]
+        if not self._is_single:
+            raise NetcError("an ensemble has no weights of its own")
+        if isinstance(first, OnnxFile):
+            raise OptionError(
+                f"{first.path} is compiled already", "netc.load imports it as a net with weights"
+            )
+        return first
 
     def _lone_input(self) -> str:
-        if len(self._net.inputs) != 1:
-            raise NetcError(
-                f"{self._net.name} has several inputs", f"name each of {', '.join(self._net.inputs)}"
-            )
-        return next(iter(self._net.inputs))
+        model = self._open()[0]
+        if len(names := list(model.signature.types)) != 1:
+            raise NetcError(f"{model.name} has several inputs", f"name each of {', '.join(names)}")
+        return names[0]
 
-    def _open(self) -> OpenModel:
+    def _open(self) -> list[OpenModel]:
         # A model that is only saved never pays for a session.
         with self._lock:
-            if self._opened is None:
-                self._opened = open_net(self._net, self._weights, self._engine, self._target)
+            self._opened = self._opened or [member.open() for member in self._members]
             return self._opened
+
+
+def _spread(value: Any) -> Sequence[Any]:
+    """A list of paths stands for each of them; any other list is an array."""
+    is_paths = isinstance(value, list | tuple) and value and isinstance(value[0], str | os.PathLike)
+    return value if is_paths else [value]

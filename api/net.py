@@ -3,23 +3,33 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Literal
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
 
-from netc.spec.diagnostics.diagnostic import Diagnostic
+from netc.spec.diagnostics.diagnostic import Diagnostic, SpecError
 from netc.spec.ir.graph import Value
 from netc.spec.ir.net import CheckedNet
 from netc.spec.loader import load as load_checked
 from netc.spec.loader import load_text
 from netc.spec.support.errors import NetcError
+from netc.spec.support.options import OptionError, option
 
 if TYPE_CHECKING:
-    from netc.compiler.pipeline import Target
+    from netc.compiler.training.optimizers import Kind
     from netc.model import Model
-    from netc.runtime.weights.loading import Source
+    from netc.runtime.inference.stored import Labels
+    from netc.runtime.schema.metadata import Metadata
+    from netc.runtime.weights.loading import Source, Weights
     from netc.runtime.weights.names import Renames
+    from netc.training_graph import TrainingGraph
     from netc.views.summary import Summary
+
+# Of weights' names: one, or several.
+Patterns = str | Iterable[str]
+_SHEETS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
+_MOST_SAMPLES = 32
 
 
 def load(spec: str | os.PathLike[str], /, **settings: object) -> Net:
@@ -33,10 +43,13 @@ def parse(text: str, name: str | None = None, /, **settings: object) -> Net:
 
 
 class Net:
-    """A net that has passed the check. It holds no weights. Make one with `netc.load` or `netc.parse`."""
+    """A net that has passed the check. Make one with `netc.load` or `netc.parse`."""
 
-    def __init__(self, checked: CheckedNet) -> None:
+    def __init__(self, checked: CheckedNet, weights: Source | None = None, file: str | None = None) -> None:
         self.checked = checked
+        # An imported ONNX file, and the weights that came with it.
+        self.file = file
+        self._own_weights = weights
 
     @property
     def name(self) -> str:
@@ -70,16 +83,36 @@ class Net:
 
         return Summary(self.checked)
 
+    def with_outputs(self, *names: str) -> Net:
+        """The net with these layers' results as its outputs, by the names that `summary` shows."""
+        from netc.compiler.transforms.outputs import with_outputs
+
+        return self._changed(with_outputs(self.checked, names)) if names else self
+
+    def augmented(self, layers: str | None) -> Net:
+        """The net with augmentation layers in front, such as "random_mirror -> random_rotate(10)"."""
+        from netc.compiler.transforms.augmentation import augmented
+
+        if layers is None:
+            return self
+        checked = augmented(self.checked, layers)
+        # Layers that were asked for and would do nothing.
+        if idle := checked.warnings[len(self.checked.warnings) :]:
+            raise SpecError(idle)
+        return self._changed(checked)
+
     def compile(
         self,
         weights: Source | None = None,
-        target: Target = "portable",
+        target: str | None = None,
         batch: int = 1,
         *,
         seed: int = 0,
         fresh: Iterable[str] = (),
         rename: Renames = (),
-        labels: Sequence[str] | str | os.PathLike[str] | None = None,
+        drop: Iterable[str] = (),
+        labels: Labels | None = None,
+        normalize: str | None = None,
         provider: str = "cpu",
         threads: int | None = None,
         precision: Literal["fp32", "tf32", "fp16"] = "fp32",
@@ -87,19 +120,95 @@ class Net:
     ) -> Model:
         """The inference graph with its weights: a path, "hf:OWNER/REPO", a dict, or drawn from `seed`.
 
-        `labels` are class names, or a file of them. `provider` and `threads` say where `Model.run` runs.
-        `tune` times the "cpu" target's choices on this machine.
+        Without a `target`, `Model.run` uses the provider's own and `Model.save` the portable one.
+        `labels` are class names, or a file of them. `normalize` says how photos are scaled.
         """
         from netc.model import Model
         from netc.runtime.backend.engine import Engine
+        from netc.runtime.inference.stored import CompiledNet
+
+        engine, needed = Engine(provider, threads, precision, tune, target), self.checked.inference_weights
+        store, metadata = self._weights(weights, seed, fresh, rename, drop, labels, normalize, needed)
+        # A checkpoint may lack auxiliary heads, and a loss through drawn ones would mean nothing.
+        has_loss = weights is None or set(store.drawn) <= set(needed)
+        return Model([CompiledNet(self.checked, store, metadata, engine, batch, has_loss)])
+
+    def gradient_graph(
+        self, wrt: Sequence[str] = (), *, freeze: Patterns = (), only: Patterns = ()
+    ) -> TrainingGraph:
+        """The loss and its gradients, as `netc compile --grad` writes them; also those of inputs in `wrt`."""
+        from netc.compiler.training.graphs import gradient
+        from netc.training_graph import TrainingGraph
+
+        return TrainingGraph(self, lambda net: gradient(net, self._frozen(freeze, only), _listed(wrt)))
+
+    def step_graph(
+        self,
+        optimizer: Kind | None = None,
+        *,
+        weight_decay: float | None = None,
+        clip: float | None = None,
+        ema: float | None = None,
+        nesterov: bool = False,
+        freeze: Patterns = (),
+        only: Patterns = (),
+    ) -> TrainingGraph:
+        """A whole training step, as `netc compile --step` writes it."""
+        from netc.compiler.training.graphs import step
+        from netc.training_graph import TrainingGraph, chosen_optimizer
+
+        method = chosen_optimizer(optimizer, weight_decay, clip, ema, nesterov)
+        return TrainingGraph(self, lambda net: step(net, method, self._frozen(freeze, only)))
+
+    def preview(
+        self,
+        data: str | os.PathLike[str],
+        path: str | os.PathLike[str],
+        weights: Source | None = None,
+        rows: int = 6,
+        columns: int = 7,
+        seed: int = 0,
+        **checkpoint: Any,
+    ) -> None:
+        """Writes a sheet of augmented samples as .png or .jpg. `checkpoint` takes `fresh` and the like."""
+        from netc.runtime.training.samples import augmented_samples
+        from netc.views.sheet import write_sheet
+
+        format = _SHEETS.get(Path(path).suffix.lower())
+        if format is None:
+            raise OptionError(f"{option('out', path)} must end in .png or .jpg")
+        if not 0 < min(rows, columns) <= max(rows, columns) <= _MOST_SAMPLES:
+            raise OptionError(f"a sheet has at most {_MOST_SAMPLES} rows and columns")
+        store, _ = self._weights(weights, seed, **checkpoint, needed=())
+        write_sheet(*augmented_samples(self.checked, store, Path(data), rows, columns, seed), path, format)
+
+    def _changed(self, checked: CheckedNet) -> Net:
+        return Net(checked, self._own_weights, self.file)
+
+    def _frozen(self, freeze: Patterns, only: Patterns) -> set[str]:
+        from netc.runtime.weights.loading import frozen_weights
+
+        return frozen_weights(self.checked, _listed(freeze), _listed(only))
+
+    def _weights(
+        self,
+        source: Source | None,
+        seed: int = 0,
+        fresh: Iterable[str] = (),
+        rename: Renames = (),
+        drop: Iterable[str] = (),
+        labels: Labels | None = None,
+        normalize: str | None = None,
+        needed: Collection[str] | None = None,
+    ) -> tuple[Weights, Metadata]:
+        from netc.runtime.inference.stored import described
         from netc.runtime.weights.loading import load_weights
 
-        engine = Engine(provider, threads, precision, tune)
-        needed = self.checked.inference_weights
-        store = load_weights(self.checked, weights, seed=seed, fresh=fresh, rename=rename, needed=needed)
-        if labels is not None:
-            store.metadata = store.metadata.with_labels(labels, next(iter(self.outputs.values())).shape)
-        return Model(self.checked, store, target, batch, engine)
+        net, source = self.checked, self._own_weights if source is None else source
+        store = load_weights(net, source, seed=seed, fresh=fresh, rename=rename, drop=drop, needed=needed)
+        inputs = {name: (x.dtype, x.shape) for name, x in net.inputs.items()}
+        outputs = {name: y.shape for name, y in net.outputs.items()}
+        return store, described(store.metadata, inputs, outputs, labels, normalize)
 
     def __repr__(self) -> str:
         inputs, outputs = (
@@ -115,6 +224,10 @@ class Net:
         with suppress(NetcError):  # Graphviz is optional.
             bundle["image/svg+xml"] = svg(self.checked)
         return bundle
+
+
+def _listed(patterns: Patterns) -> list[str]:
+    return [patterns] if isinstance(patterns, str) else list(patterns)
 
 
 def _plain(settings: dict[str, object]) -> dict[str, object]:

@@ -7,12 +7,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
-from netc.cli import UsageError
 from netc.spec.diagnostics.diagnostic import Diagnostic, ordered
 from netc.spec.ir.net import CheckedNet
 from netc.spec.loader import check, split_spec
 from netc.spec.modules import Library
 from netc.spec.support.errors import NetcError
+from netc.spec.support.options import OptionError
 from netc.spec.syntax.parser import lark
 
 # The files of one task. They share a Library, so a common import is parsed once, and memory stays bounded.
@@ -32,7 +32,7 @@ class Outcome:
 
 def check_specs(specs: Sequence[str], args: argparse.Namespace) -> Outcome:
     if args.weights and len(specs) > 1:
-        raise UsageError(f"--weights is checked against one net, but {len(specs)} specs were found")
+        raise OptionError(f"--weights is checked against one net, but {len(specs)} specs were found")
     shares = [specs[start : start + _SHARE] for start in range(0, len(specs), _SHARE)]
     outcomes = list(_spread(partial(_check_share, args=args), shares))
     diagnostics = [diagnostic for outcome in outcomes for diagnostic in outcome.diagnostics]

@@ -9,21 +9,27 @@ examples:
 """
 
 import argparse
-from dataclasses import replace
-from pathlib import Path
+from typing import Any
 
-from netc.cli import UsageError
-from netc.commands.augment_option import add_augment, with_augment
-from netc.commands.model_options import add_crops, add_labels, add_tune, is_onnx, members_of
+from netc.commands.augment_option import add_augment
+from netc.commands.model_options import (
+    CHECKPOINT_OPTIONS,
+    add_crops,
+    add_labels,
+    add_outputs,
+    add_tune,
+    chosen,
+    is_onnx,
+    model_from,
+    net_from,
+)
 from netc.commands.numbers import count
-from netc.commands.optimizer_options import add_optimizer, optimizer_from
+from netc.commands.optimizer_options import OPTIMIZER_OPTIONS, add_optimizer
 from netc.commands.output_options import add_output, note, say_written, spare_inputs
-from netc.commands.spec_options import add_settings, load_net
-from netc.commands.weight_options import add_freezing, add_weights, frozen_from, weights_from
-from netc.spec.ir.dims import show
-from netc.spec.ir.graph import Graph
-from netc.spec.ir.net import CheckedNet
-from netc.spec.support.files import scratch_folder
+from netc.commands.spec_options import add_settings
+from netc.commands.weight_options import add_freezing, add_weights
+from netc.compiler.targets import TARGETS
+from netc.spec.support.options import OptionError, option
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,17 +37,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "specs",
         metavar="SPEC",
         nargs="+",
-        help="file.net, file.net:NET or zoo:NET; for an ensemble, .onnx files too",
+        help="file.net, file.net:NET, zoo:NET or an .onnx file; several form an ensemble",
     )
     add_settings(parser)
-    add_output(parser, "M.onnx", required=True)
+    add_output(parser, "M.onnx", required=True, long="--out")
+    add_outputs(parser)
     add_weights(parser, several=True)
     add_crops(parser)
     add_labels(parser)
     parser.add_argument(
         "--target",
-        choices=["portable", "cpu", "cuda"],
-        default="portable",
+        choices=list(TARGETS),
         help="plain operators for any consumer (the default), or those fastest on ONNX Runtime there",
     )
     parser.add_argument("--batch", metavar="B", type=count, default=1, help="the batch size to tune for (1)")
@@ -66,105 +72,44 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     _check_options(args)
-    members = members_of(args.specs, args)
-    if len(members) > 1 or args.crops > 1:
-        _write_ensemble(members, args)
-    elif is_onnx(args.specs[0]):
-        raise UsageError(f"{args.specs[0]} is compiled already; add other models, or --crops")
+    options = chosen(args, "target", "batch", "precision", "tune")
+    if args.grad or args.step:
+        _write_training_graph(args, options)
     else:
-        _write(*members[0])
+        if len(args.specs) == args.crops == 1 and is_onnx(args.specs[0]):
+            # Naming a target has the file imported and compiled again.
+            options["target"] = args.target or "portable"
+        model = model_from(args.specs, args, **options)
+        model.save(args.output)
+        for advice in model._advice():
+            note(advice)
     say_written(args.output)
     return 0
 
 
-def _write_ensemble(members: list[tuple[str, argparse.Namespace]], args: argparse.Namespace) -> None:
-    from netc.runtime.backend.engine import Engine
-    from netc.runtime.inference.ensemble import write_ensemble
-    from netc.runtime.inference.model import open_onnx
-
-    if args.grad or args.step:
-        raise UsageError("--grad and --step take one net, without --crops")
-    if all(map(is_onnx, args.specs)) and (
-        args.settings or (args.target, args.precision) != ("portable", "fp32")
+def _write_training_graph(args: argparse.Namespace, options: dict[str, Any]) -> None:
+    net, freezing = net_from(args.specs[0], args).augmented(args.augment), chosen(args, "freeze", "only")
+    if args.grad:
+        graph = net.gradient_graph(args.wrt, **freezing)
+    else:
+        graph = net.step_graph(**chosen(args, *OPTIMIZER_OPTIONS), **freezing)
+    weights = args.weights and args.weights[0]
+    for advice in graph.save(
+        args.output, weights, **options, **chosen(args, *CHECKPOINT_OPTIONS, "labels", "normalize")
     ):
-        raise UsageError("--set, --target and --precision are for a SPEC; .onnx files are joined as they are")
-    with scratch_folder() as folder:
-        models, files = [], []
-        for number, (name, own) in enumerate(members):
-            files.append(Path(name) if is_onnx(name) else Path(folder, f"{number}.onnx"))
-            if not is_onnx(name):
-                own.output, own.batch = files[-1], args.batch * args.crops
-                _write(name, own)
-            model = replace(open_onnx(files[-1], Engine(threads=1)), name=own.weights or name)
-            if args.labels:
-                model.metadata = model.metadata.with_labels(args.labels, model.outputs[model.first_output])
-            models.append(model)
-        written = write_ensemble(models, files, args.crops, args.output)
-    if args.crops > 1 and written.preprocessing:
-        note(f"the file takes images of {show(written.preprocessing.size)}, and cuts the crops itself")
-
-
-def _write(spec: str, args: argparse.Namespace) -> None:
-    net = with_augment(load_net(spec, args), args)
-
-    from netc.compiler.passes.constant_folding import stored_weights
-    from netc.compiler.pipeline import blocked_sizes
-    from netc.compiler.transforms.augmentation import color_nodes, with_colors
-    from netc.runtime.inference.export import export
-
-    training = args.grad or args.step
-    measured = training and args.weights and color_nodes(net)
-    graph = _graph(
-        with_colors(net, weights_from(net, args, (), quiet=True).metadata.colors) if measured else net, args
-    )
-    stored = list(stored_weights(graph))
-    # A training graph takes its weights as inputs, and holds only the frozen ones.
-    weights = weights_from(net, args, stored if training else net.inference_weights, quiet=training)
-    metadata = weights.metadata
-    if args.labels:
-        metadata = metadata.with_labels(args.labels, next(iter(net.outputs.values())).shape)
-    if training:
-        metadata = replace(metadata, untrained=False)
-        if args.weights and not stored:
-            note("this graph takes all its weights as inputs, so it holds none from --weights")
-        elif stored and args.weights is None:
-            note(
-                f"the frozen weights are untrained, drawn from seed {args.seed}; --weights loads trained ones"
-            )
-    if args.target == "cpu" and (sizes := blocked_sizes(net)):
-        sides = dict(zip("HW", metadata.preprocessing.size, strict=True)) if metadata.preprocessing else {}
-        options = " ".join(f"--set {name}={sides.get(name, '...')}" for name in sizes)
-        note(f"faster convolutions need a fixed {' and '.join(sizes)}: add {options}")
-    export(net, graph, weights, args.output, metadata)
+        note(advice)
 
 
 def _check_options(args: argparse.Namespace) -> None:
-    if args.wrt and not args.grad:
-        raise UsageError("--wrt needs --grad")
-    if args.tune and args.target != "cpu":
-        raise UsageError("--tune needs --target cpu")
-    if args.precision == "fp16" and (args.grad or args.step or args.target == "cpu"):
-        raise UsageError("--precision fp16 is for inference, with --target cuda or portable")
-    if (args.freeze or args.only) and not (args.grad or args.step):
-        raise UsageError("--freeze and --only need --grad or --step")
-    if args.augment and not (args.grad or args.step):
-        raise UsageError("--augment needs --grad or --step")
-    for option in ("optimizer", "nesterov", "weight_decay", "clip", "ema"):
-        if getattr(args, option) is not None and getattr(args, option) is not False and not args.step:
-            raise UsageError(f"--{option.replace('_', '-')} needs --step")
+    training = args.grad or args.step
+    needs = {"wrt": (args.grad, "--grad")}
+    needs |= dict.fromkeys(("freeze", "only", "augment"), (training, "--grad or --step"))
+    needs |= dict.fromkeys(OPTIMIZER_OPTIONS, (args.step, "--step"))
+    for name, (given, needed) in needs.items():
+        if getattr(args, name) not in (None, []) and getattr(args, name) is not False and not given:
+            raise OptionError(f"{option(name)} needs {needed}")
+    if training and (args.outputs or max(len(args.specs), len(args.weights or ()), args.crops) > 1):
+        raise OptionError("--grad and --step take one whole net, without --crops or --output")
+    if args.tune and args.target is None:
+        raise OptionError("--tune needs --target cpu")
     spare_inputs(args.output, ".onnx", *(args.weights or ()), args.labels, *args.specs)
-
-
-def _graph(net: CheckedNet, args: argparse.Namespace) -> Graph:
-    from netc.compiler import pipeline
-    from netc.compiler.training import graphs
-    from netc.runtime.backend.engine import Engine
-
-    if args.grad:
-        graph = graphs.gradient(net, frozen_from(net, args), args.wrt)
-    elif args.step:
-        graph = graphs.step(net, optimizer_from(args), frozen_from(net, args))
-    else:
-        graph = pipeline.forward_graph(net)
-    engine = Engine(precision=args.precision, tune=args.tune, target=args.target)
-    return engine.file_graph(graph, pipeline.tuning_sizes(net, args.batch))

@@ -9,10 +9,10 @@ import argparse
 import sys
 from pathlib import Path
 
-from netc.cli import UsageError
 from netc.commands.depth_option import add_depth
 from netc.commands.spec_options import add_spec, load_net
 from netc.spec.support.files import atomic
+from netc.spec.support.options import OptionError
 from netc.views import drawing
 from netc.views.diagram import Diagram
 
@@ -46,9 +46,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     format = args.format or _FORMATS.get(Path(args.output).suffix.lower() if args.output else ".svg")
     if format is None:
-        raise UsageError(f"name the file .svg, .png, .dot or .mmd, or give --format, for {args.output}")
+        raise OptionError(f"name the file .svg, .png, .dot or .mmd, or give --format, for {args.output}")
     if format == "png" and not args.output and sys.stdout.isatty():
-        raise UsageError("a PNG cannot be shown here; name a file with -o")
+        raise OptionError("a PNG cannot be shown here; name a file with -o")
     diagram = Diagram(load_net(args.spec, args), args.depth, args.block, args.loss)
     if format in ("svg", "png"):
         data = drawing.picture(diagram, format, args.horizontal)

@@ -6,8 +6,8 @@ example:
 
 import argparse
 
-from netc.cli import UsageError
 from netc.spec.diagnostics.suggest import did_you_mean
+from netc.spec.support.options import OptionError
 from netc.views.explanations import explanations, reference_page
 from netc.views.text import Table
 
@@ -22,13 +22,13 @@ def run(args: argparse.Namespace) -> int:
     known = explanations()
     markdown = args.format == "markdown"
     if args.code and args.all:
-        raise UsageError("give a code or --all, not both")
+        raise OptionError("give a code or --all, not both")
     if args.code:
         # `error[syntax]`, pasted whole, works too.
         code = args.code.lower().rstrip(":]").rpartition("[")[2]
         if code not in known:
             hint = did_you_mean(code, known) or "`netc explain` lists the codes"
-            raise UsageError(f"no diagnostic has the code {args.code!r}", hint)
+            raise OptionError(f"no diagnostic has the code {args.code!r}", hint)
         print(known[code].markdown() if markdown else known[code].text())
     elif args.all:
         print(reference_page() if markdown else "\n\n\n".join(entry.text() for entry in known.values()))

@@ -11,7 +11,6 @@ import difflib
 import sys
 from pathlib import Path
 
-from netc.cli import UsageError
 from netc.commands.spec_files import find_specs
 from netc.editor.formatter import format_source
 from netc.spec.diagnostics import limits
@@ -20,6 +19,7 @@ from netc.spec.diagnostics.render import printable, render_full
 from netc.spec.diagnostics.source import Source
 from netc.spec.modules import decode_source, read_source
 from netc.spec.support.files import atomic
+from netc.spec.support.options import OptionError
 from netc.terminal import wants_color
 from netc.views.text import counted
 
@@ -35,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if "-" in args.paths:
         if len(args.paths) > 1:
-            raise UsageError("- stands for standard input, and takes no other path beside it")
+            raise OptionError("- stands for standard input, and takes no other path beside it")
         source = decode_source(sys.stdin.buffer.read(limits.FILE_BYTES + 1), "<stdin>")
         if args.check or args.diff:
             return int(_report(source, format_source(source), args.diff))

@@ -5,17 +5,23 @@ from __future__ import annotations
 import argparse
 from collections.abc import Sequence
 from itertools import cycle
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from netc.cli import UsageError
 from netc.commands.numbers import count
+from netc.commands.output_options import note
 from netc.commands.spec_options import add_settings, load_net
-from netc.commands.weight_options import add_weights, say_untrained, weights_from
+from netc.commands.weight_options import add_weights, check_checkpoint_options
 from netc.runtime.backend.engine import PRECISIONS, Engine
 from netc.spec.support.errors import NetcError
+from netc.spec.support.options import OptionError
 
 if TYPE_CHECKING:
-    from netc.runtime.inference.model import OpenModel
+    from netc.model import Model
+    from netc.net import Net
+
+# The options of `add_weights` beside --weights, and those of `add_provider`.
+CHECKPOINT_OPTIONS = ("seed", "fresh", "rename", "drop")
+ENGINE_OPTIONS = ("provider", "threads", "precision", "tune")
 
 
 def add_model_options(parser: argparse.ArgumentParser) -> None:
@@ -42,29 +48,86 @@ def is_onnx(model: str) -> bool:
     return model.lower().endswith(".onnx")
 
 
-def members_of(names: Sequence[str], args: argparse.Namespace) -> list[tuple[str, argparse.Namespace]]:
-    """Each model with its own options. A lone SPEC gets each of the --weights, and several get one each."""
-    specs = [name for name in names if not is_onnx(name)]
+def _members(names: Sequence[str], args: argparse.Namespace) -> list[tuple[str, str | None]]:
+    """Each model with its weights. A lone SPEC gets each of the --weights, and several get one each."""
+    specs = [name for name in names if not is_onnx(name)] or (names if args.weights else [])
     weights = args.weights or [None]
-    if not specs and (args.weights or args.fresh or args.rename):
-        raise UsageError(f"{names[0]} holds its own weights; --weights, --fresh and --rename are for a SPEC")
     if len(specs) > 1 and len(weights) not in (1, len(specs)):
-        raise UsageError(f"there are {len(specs)} SPECs and {len(weights)} --weights; give each its own")
+        raise OptionError(f"there are {len(specs)} SPECs and {len(weights)} --weights; give each its own")
     turns, members = cycle(weights), []
     for name in names:
         own = [None] if name not in specs else weights if len(specs) == 1 else [next(turns)]
-        members += [(name, argparse.Namespace(**vars(args) | {"weights": each})) for each in own]
+        members += [(name, each) for each in own]
     return members
 
 
-def models_from(names: Sequence[str], args: argparse.Namespace, with_loss: bool = False) -> list[OpenModel]:
-    """`with_loss` applies where one model takes whole images."""
-    members = members_of(names, args)
-    return [model_from(*member, with_loss and len(members) == args.crops == 1) for member in members]
+def model_from(names: Sequence[str], args: argparse.Namespace, **options: Any) -> Model:
+    """One model, or the ensemble of several. `options` are those of `Net.compile` that the command has."""
+    from netc.model import ensemble
+
+    return ensemble(
+        [_member(name, weights, args, options) for name, weights in _members(names, args)], args.crops
+    )
+
+
+def _member(name: str, weights: str | None, args: argparse.Namespace, options: dict[str, Any]) -> Model:
+    from netc.model import open_model
+
+    if not is_onnx(name):
+        check_checkpoint_options(args)
+    outputs = getattr(args, "outputs", [])
+    # An ONNX file runs as it is, unless an option needs its layers.
+    changes = [
+        weights,
+        outputs,
+        args.fresh,
+        args.rename,
+        args.drop,
+        options.get("target"),
+        options.get("tune"),
+    ]
+    if is_onnx(name) and not any(changes) and options["precision"] != "fp16":
+        engine = {key: value for key, value in options.items() if key in ("provider", "threads", "precision")}
+        model = open_model(
+            name, labels=args.labels, normalize=args.normalize, **engine, **dict(args.settings)
+        )
+    else:
+        net = net_from(name, args).with_outputs(*outputs)
+        model = net.compile(weights, **chosen(args, *CHECKPOINT_OPTIONS, "labels", "normalize"), **options)
+    if model.untrained:
+        reason = f"its weights are drawn from seed {args.seed}; --weights loads trained ones"
+        if weights or is_onnx(name):
+            reason = (
+                "--fresh draws weights anew" if args.fresh else f"{weights or name} holds initial weights"
+            )
+        note(f"the model is untrained: {reason}")
+    return model
+
+
+def net_from(spec: str, args: argparse.Namespace) -> Net:
+    from netc.net import Net
+
+    return Net(load_net(spec, args))
+
+
+def chosen(args: argparse.Namespace, *names: str) -> dict[str, Any]:
+    """These options, as keywords for the Python API."""
+    return {name: getattr(args, name) for name in names}
+
+
+def add_outputs(parser: argparse.ArgumentParser) -> None:
+    help = "give this layer's result instead, by the name that `netc summary` shows; can be repeated"
+    parser.add_argument("--output", dest="outputs", metavar="NAME", action="append", default=[], help=help)
 
 
 def add_labels(parser: argparse.ArgumentParser) -> None:
+    """What a user may know of a model that it does not know itself."""
     parser.add_argument("--labels", metavar="FILE", help="class names, one a line; or the word imagenet")
+    parser.add_argument(
+        "--normalize",
+        metavar="HOW",
+        help="how photos are scaled, for a model that does not say: imagenet, none or MEAN:STD",
+    )
 
 
 def add_provider(parser: argparse.ArgumentParser) -> None:
@@ -90,29 +153,4 @@ def engine_from(args: argparse.Namespace) -> Engine:
     try:
         return Engine(args.provider, args.threads, args.precision, args.tune)
     except NetcError as error:
-        raise UsageError(error.message, error.help) from None
-
-
-def model_from(name: str, args: argparse.Namespace, with_loss: bool = False) -> OpenModel:
-    """`with_loss` applies to a SPEC that has a loss, and all the weights for it."""
-    from netc.runtime.inference.model import open_net, open_onnx
-
-    engine = engine_from(args)
-    if is_onnx(name):
-        if engine.tune or engine.precision == "fp16":
-            option = "--tune" if engine.tune else "--precision fp16"
-            raise UsageError(f"{name} is compiled already; give {option} to `netc compile`, or run the SPEC")
-        model = open_onnx(name, engine)
-        model.signature = model.signature.with_sizes(dict(args.settings))
-        if model.metadata.untrained:
-            say_untrained(f"{name} was compiled with initial weights")
-    else:
-        net = load_net(name, args)
-        weights = weights_from(net, args, net.inference_weights)
-        # A checkpoint may lack auxiliary heads, and a loss through drawn ones would mean nothing.
-        lacks_heads = args.weights and not set(weights.drawn) <= set(net.inference_weights)
-        with_loss = with_loss and net.loss is not None and not lacks_heads
-        model = open_net(net, weights, engine, with_loss=with_loss)
-    if args.labels:
-        model.metadata = model.metadata.with_labels(args.labels, model.outputs[model.first_output])
-    return model
+        raise OptionError(error.message, error.help) from None

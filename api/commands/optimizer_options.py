@@ -1,11 +1,10 @@
 """The options that choose an optimizer, shared by `train` and `compile --step`."""
 
 import argparse
-from typing import Any
 
-from netc.cli import UsageError
 from netc.commands.numbers import fraction, not_negative, positive
-from netc.compiler.training.optimizers import Optimizer
+
+OPTIMIZER_OPTIONS = ("optimizer", "nesterov", "weight_decay", "clip", "ema")
 
 
 def add_optimizer(parser: argparse.ArgumentParser) -> None:
@@ -31,10 +30,3 @@ def add_optimizer(parser: argparse.ArgumentParser) -> None:
         metavar="DECAY",
         help="keep an exponentially weighted average of the weights (DECAY: 0.999)",
     )
-
-
-def optimizer_from(args: argparse.Namespace) -> Optimizer:
-    kind: Any = args.optimizer or ("momentum" if args.nesterov else "adam")
-    if args.nesterov and kind != "momentum":
-        raise UsageError(f"--nesterov goes with --optimizer momentum, not {kind}")
-    return Optimizer(kind, args.weight_decay, args.clip, args.ema, args.nesterov)

@@ -4,8 +4,8 @@ import argparse
 import os
 import sys
 
-from netc.cli import UsageError
 from netc.spec.diagnostics.render import printable
+from netc.spec.support.options import OptionError
 
 # A slip of the shell's completion after `-o` must not replace a spec, or a model with its outputs.
 _KINDS = {
@@ -17,18 +17,22 @@ _KINDS = {
 }
 
 
-def add_output(parser: argparse.ArgumentParser, metavar: str, required: bool = False) -> None:
-    parser.add_argument("-o", "--output", metavar=metavar, required=required, help="the file to write")
+def add_output(
+    parser: argparse.ArgumentParser, metavar: str, required: bool = False, long: str = "--output"
+) -> None:
+    parser.add_argument(
+        "-o", long, dest="output", metavar=metavar, required=required, help="the file to write"
+    )
 
 
 def spare_inputs(output: str, suffix: str, *inputs: str | None) -> None:
     """Refuses an output that is named like another kind of file than `suffix`, or is one of the inputs."""
     named = os.path.splitext(output)[1].lower()
     if named != suffix and named in _KINDS:
-        raise UsageError(f"-o {output} is a name for {_KINDS[named]}; this command writes {suffix}")
+        raise OptionError(f"-o {output} is a name for {_KINDS[named]}; this command writes {suffix}")
     for path in inputs:
         if path and os.path.exists(path) and os.path.exists(output) and os.path.samefile(path, output):
-            raise UsageError(f"-o {output} would overwrite an input")
+            raise OptionError(f"-o {output} would overwrite an input")
 
 
 def note(text: str) -> None:

@@ -10,17 +10,16 @@ import argparse
 import os
 from pathlib import Path
 
-from netc.cli import UsageError
-from netc.commands.augment_option import add_augment, with_augment
+from netc.commands.augment_option import add_augment
+from netc.commands.model_options import CHECKPOINT_OPTIONS, chosen, net_from
 from netc.commands.numbers import count
 from netc.commands.output_options import add_output, say_written, spare_inputs
-from netc.commands.spec_options import add_settings, load_net
-from netc.commands.weight_options import add_weights, weights_from
-from netc.spec.loader import load_text
+from netc.commands.spec_options import add_settings
+from netc.commands.weight_options import add_weights
+from netc.net import parse
+from netc.spec.support.options import OptionError
 
-_FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
 _ANY_IMAGE = "net preview { input image: [N, C, H, W]  output same = image -> identity }"
-_MOST = 32
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -37,24 +36,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    format = _FORMATS.get(Path(args.output).suffix.lower())
-    if format is None:
-        raise UsageError(f"-o {args.output} must end in .png or .jpg")
     if args.spec is None and args.augment is None:
-        raise UsageError("give --augment, or a SPEC that has augmentation layers")
-    if max(args.rows, args.columns) > _MOST:
-        raise UsageError(f"a sheet has at most {_MOST} rows and columns")
+        raise OptionError("give --augment, or a SPEC that has augmentation layers")
     spare_inputs(args.output, ".png", args.data)
     if os.path.isdir(args.data) and Path(args.data).resolve() in Path(args.output).resolve().parents[1:]:
-        raise UsageError(f"-o {args.output} lies among the data, where it would be taken for an example")
-    net = load_net(args.spec, args) if args.spec else load_text(_ANY_IMAGE, dict(args.settings))
-    net = with_augment(net, args)
-
-    from netc.runtime.training.samples import augmented_samples
-    from netc.views.sheet import write_sheet
-
-    weights = weights_from(net, args, needed=(), quiet=True)
-    plain, varied = augmented_samples(net, weights, Path(args.data), args.rows, args.columns, args.seed)
-    write_sheet(plain, varied, args.output, format)
+        raise OptionError(f"-o {args.output} lies among the data, where it would be taken for an example")
+    net = net_from(args.spec, args) if args.spec else parse(_ANY_IMAGE, **dict(args.settings))
+    options = chosen(args, "weights", "rows", "columns", *CHECKPOINT_OPTIONS)
+    net.augmented(args.augment).preview(args.data, args.output, **options)
     say_written(args.output)
     return 0

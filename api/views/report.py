@@ -9,10 +9,18 @@ from string import Template
 import numpy as np
 from numpy.typing import NDArray
 
-from netc.runtime.inference.scores import Scores
-from netc.runtime.training.progress import Progress
+from netc.runtime.inference.scores import Scores, class_names
+from netc.runtime.training.storage.progress import Progress
 from netc.views.report_chart import BLUE, GREY, ORANGE, PALE_BLUE, Curve, chart, smoothed
-from netc.views.report_text import METRIC_NAMES, class_names, duration, show_metric, worst_confusions
+from netc.views.report_text import (
+    LABEL_COLUMNS,
+    METRIC_NAMES,
+    duration,
+    label_cells,
+    metric_name,
+    show_metric,
+    worst_confusions,
+)
 
 _WIDEST_MATRIX = 40
 _MOST_ROWS = 200
@@ -46,8 +54,12 @@ class Report:
 
     def _tiles(self) -> Iterable[str]:
         history = self.progress.history
-        figures = self.scores.figures() if self.scores else {}
-        tiles = {f"{self.scored_on} {METRIC_NAMES[k]}": show_metric(k, v) for k, v in figures.items()}
+        tiles = {}
+        if scores := self.scores:
+            tiles = {
+                f"{self.scored_on} {metric_name(k, scores)}": show_metric(k, v)
+                for k, v in scores.figures().items()
+            }
         if self.kept:
             tiles["epoch kept"] = f"{self.kept} of {len(history)}"
         tiles["steps"] = f"{len(self.progress.losses):,}"
@@ -69,7 +81,7 @@ class Report:
             Curve("smoothed", at, smoothed(losses), BLUE),
         ]
         yield chart("Loss", training + self._by_epoch("val_loss", "validation", ORANGE), mark=self.kept)
-        if top1 := self._by_epoch("val_accuracy", "top-1", ORANGE):
+        if top1 := self._by_epoch("val_accuracy", "accuracy", ORANGE):
             top5 = self._by_epoch("val_top5", "top-5", GREY)
             yield chart("Validation accuracy", top1 + top5, mark=self.kept, percent=True)
         if len(rates := {line["lr"] for line in self.progress.history}) > 1:
@@ -77,6 +89,9 @@ class Report:
             yield chart("Learning rate", curves, limits=(0, max(rates)))
 
     def _confusion(self) -> str:
+        if self.scores and self.scores.by_label is not None:
+            rows = [_row(label_cells(row)) for row in (self.scores.per_class() or [])[:_MOST_ROWS]]
+            return f"<h2>Labels</h2>{_table(LABEL_COLUMNS, rows)}"
         if self.scores is None or self.scores.confusion is None:
             return ""
         counts = self.scores.confusion

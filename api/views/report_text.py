@@ -1,11 +1,12 @@
 """Metrics in words, for the terminal and the report."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from netc.runtime.inference.scores import Scores
+from netc.runtime.inference.scores import Scores, class_names
 from netc.spec.diagnostics.render import printable
 
 METRIC_NAMES = {
@@ -13,12 +14,19 @@ METRIC_NAMES = {
     "accuracy": "top-1 accuracy",
     "top5": "top-5 accuracy",
     "val_loss": "validation loss",
-    "val_accuracy": "top-1",
+    "val_accuracy": "accuracy",
     "val_top5": "top-5",
     "lr": "learning rate",
     "seconds": "time",
 }
+LABEL_COLUMNS = ["label", "precision", "recall", "f1", "support"]
 _WIDEST_MATRIX = 20
+_MOST_LABELS = 100
+_SPLITS = {"train": " (the model was trained on these)"}
+
+
+def metric_name(key: str, scores: Scores) -> str:
+    return "mean accuracy" if key == "accuracy" and scores.by_label is not None else METRIC_NAMES[key]
 
 
 def show_metric(key: str, value: float | None) -> str:
@@ -44,10 +52,6 @@ def metrics_line(metrics: Mapping[str, float | None]) -> str:
     return "  ".join(f"{key} {show_metric(key, metrics[key])}" for key in keys)
 
 
-def class_names(classes: Sequence[str] | None, count: int) -> Sequence[str]:
-    return classes if classes and len(classes) == count else [str(index) for index in range(count)]
-
-
 def worst_confusions(
     counts: NDArray[np.int64], names: Sequence[str], most: int
 ) -> list[tuple[str, str, int]]:
@@ -58,18 +62,38 @@ def worst_confusions(
     return [(names[true[i]], names[predicted[i]], int(times[i])) for i in worst]
 
 
-def scores_text(scores: Scores, classes: Sequence[str] | None) -> str:
+def scores_text(scores: Scores) -> str:
     """What `netc eval` prints."""
-    lines = [f"{'examples':16}{scores.examples:,}"]
-    lines += [f"{METRIC_NAMES[key]:16}{show_metric(key, value)}" for key, value in scores.figures().items()]
+    lines = [
+        f"{'split':16}{scores.split}{_SPLITS.get(scores.split, '')}",
+        f"{'examples':16}{scores.examples:,}",
+    ]
+    lines += [
+        f"{metric_name(key, scores):16}{show_metric(key, value)}" for key, value in scores.figures().items()
+    ]
+    if scores.by_label is not None:
+        lines += ["", *_label_table(scores.per_class() or [])]
     if (counts := scores.confusion) is not None:
-        names = [printable(name) for name in class_names(classes, len(counts))]
+        names = [printable(name) for name in class_names(scores.names, len(counts))]
         if len(counts) <= _WIDEST_MATRIX:
             lines += ["", "confusion matrix (rows: true class, columns: predicted)", *_matrix(counts, names)]
         elif worst := worst_confusions(counts, names, 10):
             lines += ["", "most frequent confusions"]
             lines += [f"{times:>7}  {true} taken for {predicted}" for true, predicted, times in worst]
     return "\n".join(lines)
+
+
+def label_cells(row: Mapping[str, Any]) -> list[str]:
+    return [row["class"], *[f"{row[key]:.1%}" for key in LABEL_COLUMNS[1:-1]], f"{row['support']:,}"]
+
+
+def _label_table(rows: Sequence[Mapping[str, Any]]) -> list[str]:
+    table = [LABEL_COLUMNS, *map(label_cells, rows[:_MOST_LABELS])]
+    left = max(len(cells[0]) for cells in table)
+    lines = [f"{printable(name):{left}}" + "".join(f"{cell:>11}" for cell in rest) for name, *rest in table]
+    return lines + [f"and {len(rows) - _MOST_LABELS} more, which the JSON format lists"] * (
+        len(rows) > _MOST_LABELS
+    )
 
 
 def _matrix(counts: NDArray[np.int64], names: Sequence[str]) -> list[str]:

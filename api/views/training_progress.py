@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from netc.runtime.training.loop import Loop, Watcher
-from netc.runtime.training.progress import Progress
+from netc.runtime.training.storage.progress import Progress
 from netc.views.report_text import duration, metrics_line, show_metric
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ class Lines(Watcher):
     interval = 30.0
 
     def __init__(self, loop: Loop) -> None:
-        self.epochs, self.per_epoch = loop.plan.epochs, loop.per_epoch
+        self.epochs, self.per_epoch = loop.run.epochs, loop.per_epoch
         self.first_step = len(loop.progress.losses)
         self.began = self.shown = time.monotonic()
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from netc.compiler.passes.constant_folding import array
-from netc.compiler.pipeline import finish
+from netc.compiler.passes.finish import finish
 from netc.spec.ir.dims import Shape
 from netc.spec.ir.graph import Graph, Node, Primitive, Type, Value, Writer, primitive
 from netc.spec.ir.primitives.elementwise import unary
@@ -14,6 +14,7 @@ from netc.spec.ir.primitives.indexing import Gather
 from netc.spec.ir.primitives.leaves import Input
 from netc.spec.ir.primitives.movement import concat, reshape
 from netc.spec.ir.primitives.reductions import Softmax, mean
+from netc.spec.ir.task import Task
 
 # The operator that holds a model's place until it is spliced in.
 MEMBER = "Member"
@@ -26,19 +27,20 @@ _SHIFT = 1 / 24
 class Ballot(NamedTuple):
     """The output of a model that is averaged."""
 
-    output: str
+    task: Task
     shape: Shape
-    # As in a model's metadata.
-    scores: str | None
-
-    @property
-    def class_axis(self) -> int:
-        return 1 if len(self.shape) == 4 else len(self.shape) - 1
 
     @property
     def result(self) -> str:
         """The name of the average."""
-        return self.output if self.scores == "values" else "probabilities"
+        return self.task.output if self.task.kind == "values" else "probabilities"
+
+    def vote(self, y: Value) -> Value:
+        """Probabilities, or a regression's values."""
+        task = self.task
+        if task.kind == "values" or task.activation in ("softmax", "sigmoid"):
+            return y
+        return unary("Sigmoid", y) if task.kind == "labels" else Softmax(task.axis or 0, log=False)(y)
 
 
 def windows(size: Sequence[int], crop: Sequence[int], count: int) -> list[Window]:
@@ -78,9 +80,7 @@ def voting_graph(
     votes = []
     for index, ballot in enumerate(ballots):
         y = Member(index, (len(crops) * shape[0], *shape[1:]) if image else shape)(*fed)
-        if ballot.scores == "logits":
-            y = Softmax(ballot.class_axis, log=False)(y)
-        votes.append(unary("Sigmoid", y) if ballot.scores == "binary_logits" else y)
+        votes.append(ballot.vote(y))
     result = sum(votes[1:], votes[0]) / len(votes)
     if image:
         result = mean(reshape(result, (len(crops), *shape)), [0])

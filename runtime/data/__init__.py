@@ -1,1 +1,1 @@
-"""Reading examples from arrays, IDX files and photos."""
+"""Data sets. Files or arrays and a model's needs go in; checked examples in batches come out."""

@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from netc.runtime.backend.workers import core_count
+from netc.runtime.backend.resources import core_count
+from netc.runtime.data.scales import chunks
+from netc.runtime.data.sequences import Sequences
 from netc.runtime.schema.preprocessing import Preprocessing
+from netc.runtime.schema.scaling import Scaling
 from netc.runtime.schema.signature import Signature
 from netc.spec.support.errors import NetcError
+from netc.spec.support.options import option
 
 Indices: TypeAlias = NDArray[np.int64]
 Batch: TypeAlias = dict[str, NDArray[Any]]
@@ -35,14 +40,19 @@ class Dataset:
     origin: str
     signature: Signature
     columns: dict[str, Column]
-    # The rows of the columns that belong to this set.
+    # How many rows the columns have, and those that belong to this set.
+    count: int
     rows: Indices
     # Gives a hash of all the columns.
     digest: Callable[[], str]
     classes: tuple[str, ...] | None = None
     preprocessing: Preprocessing | None = None
-    # Each row's class, where it has just one.
-    labels: NDArray[Any] | None = None
+    # What was decided for each float array, for the model to keep.
+    scaling: Mapping[str, Scaling] = field(default_factory=dict)
+    # A number for each row, such as its class. A split gives both sides the same share of each.
+    strata: NDArray[Any] | None = None
+    # For photos: a hash of each file.
+    keys: NDArray[np.uint64] | None = None
     # Where padding would change the result: a number for each row, equal for rows that can share a batch.
     groups: Indices | None = None
     # Taking a batch waits for the disk or for decoding.
@@ -51,6 +61,11 @@ class Dataset:
     def __len__(self) -> int:
         return len(self.rows)
 
+    @property
+    def sequences(self) -> list[Sequences]:
+        """The columns whose examples have lengths."""
+        return [column for column in self.columns.values() if isinstance(column, Sequences)]
+
     def take(self, rows: Indices) -> Batch:
         return self.signature.convert({name: column[rows] for name, column in self.columns.items()})
 
@@ -58,7 +73,7 @@ class Dataset:
         if batch == "full" and self.groups is not None:
             raise NetcError(
                 f"the sequences of {self.origin} differ in length and cannot be padded into one batch",
-                "give the net a lengths input and `cross_entropy(ignore = -1)`, or give --batch a number",
+                f"give the net a lengths input, or give {option('batch')} a number",
             )
         return len(self) if batch == "full" else min(batch, len(self))
 
@@ -78,18 +93,15 @@ class Dataset:
         # For arrays in memory, handing a batch over from a thread would cost more than making it.
         return ahead(self.take, split) if self.slow else (self.take(rows) for rows in split)
 
-    def hold_out(self, fraction: float, seed: int) -> tuple[Dataset, Dataset | None]:
-        """A training and a validation set. Each class with two examples or more is in both."""
-        rows = np.random.default_rng([seed, len(self), 1]).permutation(self.rows)
-        labels = np.zeros(len(rows)) if self.labels is None else self.labels[rows]
-        order = np.argsort(labels, kind="stable")
-        counts = np.unique(labels, return_counts=True)[1]
-        wanted = np.minimum(np.maximum(np.round(fraction * counts), 1), counts - 1)
-        place_in_class = np.arange(len(rows)) - np.repeat(np.cumsum(counts) - counts, counts)
-        held = np.sort(rows[order][place_in_class < np.repeat(wanted, counts)])
-        return replace(self, rows=np.setdiff1d(self.rows, held)), replace(self, rows=held) if len(
-            held
-        ) else None
+
+def digest_of(arrays: Mapping[str, NDArray[Any]]) -> str:
+    digest = hashlib.sha256()
+    for name in sorted(arrays):
+        array = np.atleast_1d(arrays[name])
+        digest.update(f"{name} {array.dtype} {array.shape}".encode())
+        for rows in chunks(len(array), array.nbytes):
+            digest.update(np.ascontiguousarray(array[rows]).data)
+    return digest.hexdigest()
 
 
 def ahead(work: Callable[[T], U], items: Iterable[T], workers: int | None = None) -> Generator[U, None, None]:

@@ -4,21 +4,13 @@ import math
 import os
 import threading
 import warnings
-from pathlib import Path
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from netc.runtime.schema.preprocessing import Preprocessing, preprocessing_for
+from netc.runtime.schema.preprocessing import Preprocessing
 from netc.spec.support.errors import NetcError
 
-__all__ = ["Preprocessing", "find_images", "is_image", "preprocessing_for", "read_image"]
-
-# Pillow cannot decode HEIC. Such a photo still counts as one, so that it is named and not silently left out.
-_SUFFIXES = {
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff"),
-    *(".pbm", ".pgm", ".ppm", ".pnm", ".avif", ".heic", ".heif"),
-}
 # Whatever a file's name, no other decoder sees it: some of Pillow's start outside programs.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP", "TIFF", "AVIF")
 _PIXEL_LIMIT = 100_000_000
@@ -33,34 +25,6 @@ _UPRIGHT = {
 }
 # Warning filters are shared by all threads.
 _quiet = threading.Lock()
-
-
-def is_image(path: str | os.PathLike[str]) -> bool:
-    return os.path.splitext(path)[1].lower() in _SUFFIXES
-
-
-def find_images(folder: str | os.PathLike[str]) -> list[Path]:
-    """The images at any depth, sorted. Hidden files and folders are passed over."""
-    found: list[Path] = []
-
-    def visit(place: Path, above: frozenset[Path]) -> None:
-        real = place.resolve()
-        if real in above:  # A link that leads back up.
-            return
-        try:
-            entries = sorted(os.scandir(place), key=lambda entry: entry.name)
-        except OSError as error:
-            raise NetcError(f"cannot read {place}: {str(error.strerror).lower()}") from error
-        for entry in entries:
-            if entry.name.startswith(".") or entry.name in ("__MACOSX", "@eaDir"):
-                continue
-            if entry.is_dir():
-                visit(place / entry.name, above | {real})
-            elif is_image(entry.name):
-                found.append(place / entry.name)
-
-    visit(Path(folder), frozenset())
-    return found
 
 
 def read_image(path: str | os.PathLike[str], preprocessing: Preprocessing) -> np.ndarray:
@@ -79,6 +43,12 @@ def read_image(path: str | os.PathLike[str], preprocessing: Preprocessing) -> np
     picture = picture.resize((columns, rows), Image.Resampling[preprocessing.interpolation.upper()], box)
     pixels = np.asarray(picture.convert("L" if preprocessing.channels == 1 else "RGB"))
     return pixels.reshape(rows, columns, -1).transpose(2, 0, 1).copy()
+
+
+def photo_size(path: str | os.PathLike[str]) -> tuple[int, int]:
+    """The height and the width of the upright picture."""
+    _, (_, _, width, height), _ = _decode(path, Preprocessing((1, 1)))
+    return height, width
 
 
 def _decode(

@@ -8,7 +8,9 @@ from dataclasses import dataclass
 from netc.runtime.schema.metadata import Metadata
 from netc.runtime.schema.signature import Signature
 from netc.spec.ir.net import CheckedNet
+from netc.spec.ir.task import Task
 from netc.spec.support.errors import NetcError
+from netc.spec.support.options import option, setting
 
 
 @dataclass
@@ -18,21 +20,27 @@ class Needs:
     metadata: Metadata
     # The net, where there is one whose settings could be changed.
     net: CheckedNet | None = None
+    # Data is read and split as for format 1, whose run is being resumed or whose model is being scored.
+    format1: bool = False
 
     def __post_init__(self) -> None:
         firsts = {shape[:1] for _, shape in self.signature.types.values()}
         if len(firsts) > 1 or not all(first and not isinstance(first[0], int) for first in firsts):
             raise NetcError(
                 "the model's inputs and targets do not all start with the size of the batch",
-                "start each with N, as in `input image: [N, 1, 28, 28]`; --batch then says how many to take",
+                f"start each with N, as in `input image: [N, 1, 28, 28]`; {option('batch')} gives its value",
             )
+
+    @property
+    def task(self) -> Task:
+        assert self.metadata.task is not None
+        return self.metadata.task
 
     @property
     def label(self) -> str | None:
         """The target that holds classes."""
-        objective = self.metadata.objective
-        if objective and objective.loss == "cross_entropy":
-            return objective.target
+        if self.task.indices:
+            return self.task.target
         return next((allowed.name for allowed in self.signature.ranges if allowed.role == "label"), None)
 
     @property
@@ -57,7 +65,7 @@ class Needs:
         return inputs[0], next(iter(targets), None)
 
     def setting_for(self, classes: int) -> str | None:
-        """The `--set` option that gives the net this many classes."""
+        """The setting that gives the net this many classes."""
         settings = self.net.root.settings if self.net else None
         if not (self.net and isinstance(settings, dict)):
             return None
@@ -65,12 +73,12 @@ class Needs:
             with suppress(NetcError):
                 other = self.net.rebuild({**self.net.settings, name: classes})
                 if any(r.name == self.label and r.high == classes - 1 for r in other.ranges):
-                    return f"--set {name}={classes}"
+                    return setting(name, classes)
         return None
 
     def class_help(self, classes: int) -> str | None:
-        if option := self.setting_for(classes):
-            return f"use {option}"
+        if found := self.setting_for(classes):
+            return f"use {found}"
         return f"give the net's last layer {classes} outputs" if self.net else None
 
     def wrong_class_count(self, origin: str, classes: int) -> NetcError:

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from netc.runtime.data.dataset import Indices
 from netc.runtime.data.needs import Needs
 from netc.spec.ir.dims import Dim, multiple_of_symbol
 from netc.spec.support.errors import NetcError
@@ -19,16 +18,16 @@ class Sequences:
 
     # [all steps, ...] with each example's first step in `starts`, or else [examples, steps, ...].
     values: NDArray[Any]
-    starts: Indices | None
-    lengths: Indices
+    starts: NDArray[np.int64] | None
+    lengths: NDArray[np.int64]
     # What follows an example's end.
     fill: int
     # Whether that leaves the loss as it is.
     harmless: bool
     # The steps that each row needs in a batch. Arrays that share a size share this.
-    widths: Indices
+    widths: NDArray[np.int64]
 
-    def __getitem__(self, rows: Indices) -> NDArray[Any]:
+    def __getitem__(self, rows: NDArray[np.int64]) -> NDArray[Any]:
         steps = np.arange(max(1, self.widths[rows].max()))
         batch: NDArray[Any]
         if self.starts is None:
@@ -62,7 +61,7 @@ def find_sequences(arrays: Mapping[str, NDArray[Any]], needs: Needs) -> dict[str
                 f"example {at} of `{key}` holds {lengths[at]}, but `{name}` has room for {room} steps"
             )
         ignore = needs.ignored(name)
-        harmless = ignore is not None if name in needs.signature.targets else name in needs.metadata.padded
+        harmless = name in needs.metadata.padded or (name in needs.signature.targets and ignore is not None)
         starts = np.cumsum(lengths) - lengths if joined else None
         found[name] = Sequences(values, starts, lengths, ignore or 0, harmless, lengths)
     if len({len(column.lengths) for column in found.values()}) == 1:
@@ -71,7 +70,7 @@ def find_sequences(arrays: Mapping[str, NDArray[Any]], needs: Needs) -> dict[str
     return found
 
 
-def equal_length_groups(sequences: Mapping[str, Sequences], needs: Needs) -> Indices | None:
+def equal_length_groups(sequences: Mapping[str, Sequences], needs: Needs) -> NDArray[np.int64] | None:
     """Where padding would reach the loss, only examples of one length share a batch."""
     exact = [column.lengths for column in sequences.values() if not column.harmless]
     for name, column in sequences.items():
@@ -107,8 +106,8 @@ def _lengths_key(name: str, arrays: Mapping[str, NDArray[Any]], needs: Needs) ->
     return None
 
 
-def _lengths(key: str, array: NDArray[Any]) -> Indices:
-    if array.ndim != 1 or array.dtype.kind not in "iu" or not len(array):
+def _lengths(key: str, array: NDArray[Any]) -> NDArray[np.int64]:
+    if array.ndim != 1 or array.dtype.kind not in "iuf" or not len(array) or (array % 1).any():
         raise NetcError(f"`{key}` must hold one whole number for each example")
     lengths = array.astype(np.int64)
     if (wrong := (lengths < 0) | (lengths > 2**31)).any():

@@ -6,153 +6,163 @@ it raises `netc.format` only where an old reader would get a wrong result.
 
 from __future__ import annotations
 
-import ast
 import json
-import operator
 import os
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, fields, replace
-from typing import Any, Literal, TypeAlias, get_args
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, is_dataclass, replace
+from typing import Any
+
+import numpy as np
 
 from netc.compiler.parallel.data_parallel import outputs_split
+from netc.runtime.schema.format1 import migrated
 from netc.runtime.schema.labels import read_labels
-from netc.runtime.schema.objective import Objective, objective_of
 from netc.runtime.schema.padded import padded_arrays
 from netc.runtime.schema.preprocessing import Preprocessing, preprocessing_for
-from netc.runtime.schema.scaling import Scaling
-from netc.spec.diagnostics.diagnostic import Problem
-from netc.spec.ir.dims import Dim, Shape, show, symbol
+from netc.runtime.schema.scaling import ANY, Scaling, is_image
+from netc.runtime.schema.seen import Seen
+from netc.runtime.schema.size_text import parse_size
+from netc.spec.ir.dims import Shape, show
+from netc.spec.ir.graph import Type
 from netc.spec.ir.net import CheckedNet, Range
+from netc.spec.ir.task import Task
 from netc.spec.support.errors import NetcError
+from netc.spec.support.options import option
 
-FORMAT = 1
-# In `Metadata.scaling`: every image input that has no entry of its own.
-ANY = "*"
+__all__ = ["ANY", "DescribedWeights", "Metadata"]
 
-# What the first output holds: logits for a softmax, logits for a sigmoid each, probabilities, or no classes.
-Scores: TypeAlias = Literal["logits", "binary_logits", "probabilities", "values"]
-
-_OPERATORS: dict[type, Callable[[Any, Any], Dim]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.FloorDiv: operator.floordiv,
-}
+FORMAT = 2
 
 
 @dataclass(frozen=True)
 class Metadata:
-    # The class names, in the order of the first output.
+    # The class names, in the order of the task's output.
     labels: tuple[str, ...] | None = None
     preprocessing: Preprocessing | None = None
-    # How numbers and photos become each float input and target, by its name. ANY stands for the others.
+    # How numbers and photos become each float input and target, by its name or under ANY.
     scaling: Mapping[str, Scaling] = field(default_factory=dict)
     # Some weights were drawn at random and never trained.
     untrained: bool = False
-    # The next five describe a graph, and come from `for_net`.
-    scores: Scores | None = None
+    # The colour components that training measured, by the path of their `pca_color` layer.
+    colors: Mapping[str, Sequence[Sequence[float]]] = field(default_factory=dict)
+    # What the spec itself did to photos when these weights were made.
+    normalization: Scaling | None = None
+    # The examples of each data set that the weights were trained on.
+    trained_on: tuple[Seen, ...] = ()
+    # The rest describe a graph, and come from `for_net`. Another tool's file has none of them.
+    task: Task | None = None
     ranges: tuple[Range, ...] = ()
     # Examples do not affect each other, so a batch may be split.
     per_example: bool = False
-    # What the net's loss compares, so that a file without the loss can be evaluated.
-    objective: Objective | None = None
     # Each padded sequence with the input that holds its lengths.
     padded: Mapping[str, str] = field(default_factory=dict)
-    # The colour components that training measured, by the path of their `pca_color` layer.
-    colors: Mapping[str, Sequence[Sequence[float]]] = field(default_factory=dict)
 
     def for_net(self, net: CheckedNet) -> Metadata:
         """These facts about weights, fitted to a net and completed with those of its graph."""
-        images = [preprocessing_for((v.dtype, v.shape), self.preprocessing) for v in net.inputs.values()]
-        classes = class_count(next(iter(net.outputs.values())).shape)
+        task, stored = net.task, self.preprocessing
+        shape = net.outputs[task.output].shape
+        if stored is None and task.target in net.targets and task.is_per_pixel(shape):
+            stored = Preprocessing(crop_mode="squash")
+        images = [preprocessing_for((v.dtype, v.shape), stored) for v in net.inputs.values()]
+        scaling = dict(self.scaling)
+        # The weights may come from a net that calls its image something else.
+        strays = [name for name in scaling if name not in (ANY, *net.inputs, *net.targets)]
+        unnamed = [name for name, x in net.inputs.items() if name not in scaling and x.dtype == "float32"]
+        if strays and len(unnamed) == 1:
+            scaling[unnamed[0]] = scaling.pop(strays[0])
         return replace(
             self,
-            labels=self.labels if self.labels and _names_fit(self.labels, classes) else None,
+            labels=self.labels if self.labels and _names_fit(self.labels, task, shape) else None,
             preprocessing=next(filter(None, images), None),
-            scores=_scores(net),
-            ranges=tuple(net.ranges),
+            scaling=scaling,
+            task=task,
+            ranges=tuple(allowed for allowed in net.ranges if allowed.role != "probability"),
             per_example=outputs_split(net),
-            objective=objective_of(net),
             padded=padded_arrays(net),
         )
 
     def of_weights(self) -> Metadata:
         """Without what describes a graph, since weights may be loaded into another."""
-        return Metadata(self.labels, self.preprocessing, self.scaling, self.untrained, colors=self.colors)
+        return replace(self, task=None, ranges=(), per_example=False, padded={})
 
     def with_labels(self, labels: Sequence[str] | str | os.PathLike[str], output: Shape) -> Metadata:
-        """With class names, or a file of them, that the user gave for an output of this shape."""
+        """With class names, or a file of them, that the user gave for the task's output."""
         labels = read_labels(labels) if isinstance(labels, str | os.PathLike) else list(map(str, labels))
-        if not _names_fit(labels, class_count(output)):
+        assert self.task is not None
+        if not _names_fit(labels, self.task, output):
             raise NetcError(f"there are {len(labels)} class names, but the model's output is {show(output)}")
         return replace(self, labels=tuple(labels))
 
+    def with_normalization(self, normalize: str, inputs: Mapping[str, Type]) -> Metadata:
+        """With the user's word on how photos are scaled. A lone float input counts as an image."""
+        floats = [name for name, type in inputs.items() if "float" in type[0]]
+        names = [name for name in floats if is_image(inputs[name])] or floats[:1] * (len(floats) == 1)
+        if not names:
+            raise NetcError(f"{option('normalize')} is for images, and the model takes none")
+        return replace(self, scaling={**self.scaling, **dict.fromkeys(names, Scaling.parse(normalize))})
+
+    def stored_scaling(self, name: str, type: Type) -> Scaling | None:
+        """What has been decided for an input."""
+        general = self.scaling.get(ANY)
+        applies = general and (general.kind == "format1" or is_image(type))
+        return self.scaling.get(name) or (general if applies else None)
+
+    def input_scaling(self, name: str, type: Type) -> Scaling:
+        return self.stored_scaling(name, type) or Scaling("pixels" if is_image(type) else "numbers")
+
     def encode(self) -> dict[str, str]:
-        values = {
-            "format": FORMAT,
-            "labels": self.labels,
-            "preprocessing": self.preprocessing and asdict(self.preprocessing),
-            "untrained": self.untrained,
-            "colors": dict(self.colors),
-            "scores": self.scores,
-            "ranges": [allowed._asdict() for allowed in self.ranges],
-            "per_example": self.per_example,
-            "objective": self.objective and asdict(self.objective),
-            "padded": dict(self.padded),
-        }
-        return {f"netc.{key}": json.dumps(value, default=str) for key, value in values.items() if value}
+        values = {"format": FORMAT, **vars(self), "ranges": [allowed._asdict() for allowed in self.ranges]}
+        values["scores"] = self.task and _scores(self.task)
+        return {f"netc.{key}": json.dumps(value, default=_plain) for key, value in values.items() if value}
 
     @staticmethod
-    def decode(stored: Mapping[str, str], file: object) -> Metadata:
+    def decode(stored: Mapping[str, str], file: object, outputs: Mapping[str, Shape] = {}) -> Metadata:
+        """`outputs` are those of an ONNX file."""
         try:
             version = int(stored.get("netc.format", FORMAT))
             if version > FORMAT:
                 raise NetcError(f"{file} was written by a newer netc (format {version})", "upgrade netc")
-            found = {f.name: json.loads(stored.get(f"netc.{f.name}", "null")) for f in fields(Metadata)}
-            return Metadata(
-                labels=tuple(map(str, found["labels"] or ())) or None,
-                preprocessing=Preprocessing(**found["preprocessing"]) if found["preprocessing"] else None,
-                untrained=bool(found["untrained"]),
-                colors={
-                    path: [list(map(float, row)) for row in rows]
-                    for path, rows in dict(found["colors"] or {}).items()
-                },
-                scores=found["scores"] if found["scores"] in get_args(Scores) else None,
-                ranges=tuple(_range(**allowed) for allowed in found["ranges"] or ()),
-                per_example=bool(found["per_example"]),
-                objective=Objective(**found["objective"]) if found["objective"] else None,
-                padded=dict(found["padded"] or {}),
-            )
-        except (ValueError, TypeError, RecursionError) as error:
+            known = {f"netc.{name}" for name in (*vars(Metadata()), "scores", "objective")}
+            found = {key[5:]: json.loads(text) for key, text in stored.items() if key in known}
+            metadata = _decoded(migrated(found, outputs) if version == 1 else found)
+            if outputs and metadata.task:
+                metadata.task.width(outputs[metadata.task.output])
+            return metadata
+        except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
             raise NetcError(f"the metadata of {file} is damaged") from error
 
 
-def class_count(output: Shape) -> Dim | None:
-    """The classes of [N, K], [N, T, K] or [N, K, H, W], as `cross_entropy` reads them."""
-    return output[1 if len(output) == 4 else -1] if len(output) > 1 else 1 if output else None
+class DescribedWeights(dict[str, np.ndarray]):
+    """Arrays by name that keep their metadata, so that a model made from them is served as trained."""
+
+    def __init__(self, arrays: Mapping[str, np.ndarray], metadata: Metadata) -> None:
+        super().__init__(arrays)
+        self.metadata = metadata.of_weights()
 
 
-def parse_size(size: int | str) -> Dim:
-    """A size from its text, such as `16 * H`. Text that is no arithmetic is taken as one name."""
+def _plain(value: Any) -> object:
+    return asdict(value) if is_dataclass(value) and not isinstance(value, type) else str(value)
 
-    def value(node: ast.expr) -> Dim:
-        match node:
-            case ast.Constant(bool() | None) | ast.Name():
-                return symbol(ast.unparse(node))
-            case ast.Constant(int(number)):
-                return number
-            case ast.UnaryOp(ast.USub(), operand):
-                return -value(operand)
-            case ast.BinOp(left, op, right) if type(op) in _OPERATORS:
-                return _OPERATORS[type(op)](value(left), value(right))
-        raise ValueError(size)
 
-    if isinstance(size, int):
-        return size
-    try:
-        return value(ast.parse(size, mode="eval").body)
-    except (SyntaxError, ValueError, ZeroDivisionError, RecursionError, Problem):
-        return symbol(size)
+def _decoded(found: Mapping[str, Any]) -> Metadata:
+    def made(kind: type, key: str) -> Any:
+        return kind(**found[key]) if found.get(key) else None
+
+    return Metadata(
+        labels=tuple(map(str, found.get("labels") or ())) or None,
+        preprocessing=made(Preprocessing, "preprocessing"),
+        scaling={name: Scaling(**fields) for name, fields in found.get("scaling", {}).items()},
+        untrained=bool(found.get("untrained")),
+        colors={
+            path: [list(map(float, row)) for row in rows] for path, rows in found.get("colors", {}).items()
+        },
+        normalization=made(Scaling, "normalization"),
+        trained_on=tuple(Seen(**fields) for fields in found.get("trained_on", ())),
+        task=made(Task, "task"),
+        ranges=tuple(_range(**allowed) for allowed in found.get("ranges", ())),
+        per_example=bool(found.get("per_example")),
+        padded=dict(found.get("padded", {})),
+    )
 
 
 def _range(name: str, role: str, low: int, high: int | str, ignore: int | None, window: list[Any]) -> Range:
@@ -162,19 +172,13 @@ def _range(name: str, role: str, low: int, high: int | str, ignore: int | None, 
     )
 
 
-def _names_fit(labels: Sequence[str], classes: Dim | None) -> bool:
+def _names_fit(labels: Sequence[str], task: Task, output: Shape) -> bool:
     # One logit tells two classes apart.
-    return len(labels) == classes or (classes == 1 and len(labels) == 2)
+    return len(labels) == task.width(output) or (task.width(output) == 1 and len(labels) == 2)
 
 
-def _scores(net: CheckedNet) -> Scores:
-    output = next(iter(net.outputs.values()))
-    layers = [step for step in net.root.walk() if step.kind == "layer"]
-    if any(step.title in ("softmax", "sigmoid") and output in step.outputs for step in layers):
+def _scores(task: Task) -> str:
+    """The task in one word, for programs that read the file without netc."""
+    if task.activation in ("softmax", "sigmoid"):
         return "probabilities"
-    titles = {step.title for step in layers if output in step.inputs} or {step.title for step in layers}
-    if "cross_entropy" in titles:
-        return "logits"
-    if "binary_cross_entropy" in titles:
-        return "binary_logits"
-    return "values" if net.loss is not None or class_count(output.shape) == 1 else "logits"
+    return {"classes": "logits", "labels": "binary_logits", "values": "values"}[task.kind]

@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
+from netc.spec.ir.graph import Type
 from netc.spec.support.errors import NetcError
 from netc.spec.support.options import option
 
@@ -45,8 +46,14 @@ _DIVISORS: dict[Kind, _Divisors] = {
     # Any input of a model in format 1, which took every uint8 array for pixels.
     "format1": _Divisors(255, 255, 1),
 }
+# In a model's scalings: every image input that has no entry of its own.
+ANY = "*"
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _FORMS = "imagenet, none or MEAN:STD, such as 0.5:0.5 or 0.5,0.4,0.4:0.2,0.2,0.2"
+
+
+def is_image(type: Type) -> bool:
+    return "float" in type[0] and len(type[1]) == 4
 
 
 @dataclass(frozen=True)
@@ -76,17 +83,24 @@ class Scaling:
             raise NetcError(f"cannot read {option('normalize', normalize)}", f"it takes {_FORMS}") from None
 
     @property
-    def takes_photos(self) -> bool:
-        return bool(self.mean) or _DIVISORS[self.kind].photos is not None
+    def effect(self) -> object:
+        """Equal for scalings that give the same numbers."""
+        return _DIVISORS[self.kind], self.mean, self.std
 
-    def apply(self, name: str, array: np.ndarray, dtype: np.dtype, photos: bool = False) -> np.ndarray:
+    def for_photos(self, name: str) -> Scaling:
+        """The scaling whose rule for uint8 arrays is this one's for photos."""
+        if _DIVISORS[self.kind].photos is None and not self.mean:
+            raise self._refusal(name, "photos")
+        return Scaling("pixels") if self.kind == "binary" else self
+
+    def apply(self, name: str, array: np.ndarray, dtype: np.dtype) -> np.ndarray:
         """The net's numbers. An array that needs no scaling is given back as it is."""
         divisors, eight_bit = _DIVISORS[self.kind], array.dtype == np.uint8
         if eight_bit and self.mean:
             return self._standardized(name, array, dtype)
-        divisor = divisors.photos if photos else divisors.uint8 if eight_bit else divisors.others
+        divisor = divisors.uint8 if eight_bit else divisors.others
         if divisor is None:
-            raise self.refusal(name, "photos" if photos else "8-bit pixels")
+            raise self._refusal(name, "8-bit pixels")
         return array if divisor == 1 else np.divide(array, dtype.type(divisor), dtype=dtype, order="C")
 
     def _standardized(self, name: str, pixels: np.ndarray, dtype: np.dtype) -> np.ndarray:
@@ -101,7 +115,7 @@ class Scaling:
         scaled /= std
         return scaled
 
-    def refusal(self, name: str, what: str) -> NetcError:
+    def _refusal(self, name: str, what: str) -> NetcError:
         return NetcError(
             f"the model does not say how {what} become the numbers of `{name}`",
             f"say how its training images were normalised, with {option('normalize')}: {_FORMS}",
@@ -110,15 +124,17 @@ class Scaling:
     def check_scale(self, name: str, array: np.ndarray) -> None:
         """Refuses images that are plainly on another scale than those of training."""
         divisors = _DIVISORS[self.kind]
-        if self.kind not in ("binary", "unit", "bytes", "rescaled"):
+        if self.kind not in ("binary", "unit", "bytes", "rescaled") or not array.ndim:
             return
         as_bytes = (
             self.kind == "bytes" or (divisors.uint8 if array.dtype == np.uint8 else divisors.others) == 255
         )
+        if as_bytes and array.dtype.kind != "f":
+            return
         # A sample keeps this far cheaper than running the net.
-        sample = array[:: -(-len(array) // 64)]
+        sample = array[:: -(-len(array) // 16)]
         high = sample.max()
-        if as_bytes and array.dtype.kind == "f" and 0 < high <= 1 and (sample % 1).any():
+        if as_bytes and 0 < high <= 1 and (sample % 1).any():
             raise NetcError(
                 f"`{name}` holds values within 0..1, but the model was trained on images in 0..255",
                 "multiply them by 255",

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from netc.runtime.schema.scaling import Scaling
 from netc.spec.diagnostics.suggest import did_you_mean
 from netc.spec.ir import dims
 from netc.spec.ir.dims import Shape, show
@@ -14,7 +15,7 @@ from netc.spec.ir.graph import Type
 from netc.spec.ir.net import CheckedNet, Range
 from netc.spec.support.errors import NetcError
 
-_KINDS = {"f": "fiub", "i": "iub", "u": "iub", "b": "iub"}
+_NUMBERS = Scaling("numbers")
 
 
 class Signature:
@@ -26,12 +27,12 @@ class Signature:
         ranges: Iterable[Range] = (),
         targets: Collection[str] = (),
         fixed: Mapping[str, int] = {},
+        scaling: Mapping[str, Scaling] = {},
     ) -> None:
         self.types = dict(types)
-        self.ranges = [
-            allowed for allowed in ranges if allowed.name in types and allowed.role != "probability"
-        ]
         self.targets = targets
+        self.ranges = [allowed for allowed in ranges if allowed.name in types]
+        self.scaling = {name: scaling.get(name, _NUMBERS) for name, t in types.items() if "float" in t[0]}
         # Sizes that the ranges may still name, though the types no longer do.
         self._fixed = dict(fixed)
         # Each axis as (symbol, factor), with no symbol where the size is fixed.
@@ -43,7 +44,21 @@ class Signature:
     @staticmethod
     def of(net: CheckedNet, with_targets: bool = False) -> Signature:
         values = net.inputs | net.targets if with_targets else net.inputs
-        return Signature({name: (v.dtype, v.shape) for name, v in values.items()}, net.ranges, net.targets)
+        # An input that a loss takes for probabilities may hold anything where there is no loss.
+        ranges = [allowed for allowed in net.ranges if with_targets or allowed.role != "probability"]
+        return Signature({name: (v.dtype, v.shape) for name, v in values.items()}, ranges, net.targets)
+
+    def scaled(self, scaling: Callable[[str, Type], Scaling]) -> Signature:
+        """This signature with the scaling that the function gives each float array."""
+        chosen = {name: scaling(name, self.types[name]) for name in self.scaling}
+        return Signature(self.types, self.ranges, self.targets, self._fixed, chosen)
+
+    def for_photos(self, names: Collection[str]) -> Signature:
+        """This signature where these inputs are decoded photos."""
+        return self.scaled(lambda n, _: self.scaling[n].for_photos(n) if n in names else self.scaling[n])
+
+    def with_types(self, types: Mapping[str, Type]) -> Signature:
+        return Signature(types, self.ranges, self.targets, self._fixed, self.scaling)
 
     def with_sizes(self, sizes: Mapping[str, Any]) -> Signature:
         """This signature with some symbolic sizes fixed."""
@@ -60,7 +75,7 @@ class Signature:
             name: (dtype, tuple(dims.substitute(size, sizes) for size in shape))
             for name, (dtype, shape) in self.types.items()
         }
-        return Signature(types, self.ranges, self.targets, {**self._fixed, **sizes})
+        return Signature(types, self.ranges, self.targets, {**self._fixed, **sizes}, self.scaling)
 
     def arrange(self, arrays: Mapping[str, Any]) -> tuple[dict[str, np.ndarray], dict[str, int]]:
         """Views of the arrays in the model's shapes, and the symbolic sizes. No value is read or copied."""
@@ -68,8 +83,8 @@ class Signature:
             raise self._wrong_names(arrays)
         arranged: dict[str, np.ndarray] = {}
         bound: dict[str, tuple[int, str]] = {}
-        for name, (dtype, _) in self.types.items():
-            array = _as_array(name, arrays[name], dtype)
+        for name in self.types:
+            array = as_array(name, arrays[name])
             if not self._fits(name, array.shape):
                 array = self._reshaped(name, array)
             if not array.size:
@@ -85,39 +100,38 @@ class Signature:
             arranged[name] = array
         return arranged, self._fixed | {symbol: value for symbol, (value, _) in bound.items()}
 
-    def convert(self, arrays: Mapping[str, Any], first_example: int = 0) -> dict[str, np.ndarray]:
+    def check_scale(self, arranged: Mapping[str, np.ndarray]) -> None:
+        """For whole arrays as the user gave them. One batch of them may well be dark."""
+        for name, scaling in self.scaling.items():
+            if name in arranged and name not in self.targets:
+                scaling.check_scale(name, arranged[name])
+
+    def convert(
+        self, arrays: Mapping[str, Any], first_example: int = 0, whole: bool = False
+    ) -> dict[str, np.ndarray]:
         """Checked arrays of the right types in C order. Messages count examples from `first_example`."""
         arranged, sizes = self.arrange(arrays)
+        if whole:
+            self.check_scale(arranged)
+        typed = {name: self._typed(name, array, first_example) for name, array in arranged.items()}
         for allowed in self.ranges:
-            _check_range(arranged[allowed.name], allowed, sizes, first_example)
-        return {name: self._typed(name, array, first_example) for name, array in arranged.items()}
+            _check_range(typed[allowed.name], allowed, sizes, first_example)
+        return typed
 
     def _typed(self, name: str, array: np.ndarray, first: int) -> np.ndarray:
         dtype = np.dtype(self.types[name][0])
+        scaled = self.scaling[name].apply(name, array, dtype) if dtype.kind == "f" else array
+        if scaled.dtype == dtype:
+            converted = np.asarray(scaled, order="C")
+        else:
+            with np.errstate(over="ignore", invalid="ignore"):
+                converted = scaled.astype(dtype, order="C")
         if dtype.kind != "f":
-            converted = array.astype(dtype, order="C", copy=False)
             if not np.can_cast(array.dtype, dtype):
                 _refuse(name, array, converted != array, first, f"which is no {dtype} value")
-            return converted
-        if array.dtype == np.uint8 and self._holds_pixels(name, array):
-            return np.asarray(np.divide(array, dtype.type(255), dtype=dtype, order="C"))
-        if array.dtype == dtype:
-            converted = np.asarray(array, order="C")
-        else:
-            with np.errstate(over="ignore"):
-                converted = array.astype(dtype, order="C")
-        if array.dtype.kind == "f" and not (finite := np.isfinite(converted)).all():
+        elif array.dtype.kind == "f" and not (finite := np.isfinite(converted)).all():
             _refuse(name, array, ~finite, first, f"which is not a finite {dtype} number")
         return converted
-
-    def _holds_pixels(self, name: str, array: np.ndarray) -> bool:
-        if name not in self.targets:
-            return True
-        # A target in bytes is a picture, as an autoencoder's is, unless it is a mask or a few plain numbers.
-        like_input = any(
-            self.types[name] == t for other, t in self.types.items() if other not in self.targets
-        )
-        return (array.ndim == 4 or like_input) and bool(array.max() > 1)
 
     def _fits(self, name: str, shape: Sequence[int]) -> bool:
         axes = self._axes[name]
@@ -158,17 +172,16 @@ class Signature:
         return NetcError(f"there is no array for `{missing[0]}`", needed)
 
 
-def _as_array(name: str, value: Any, dtype: str) -> np.ndarray:
+def as_array(name: str, value: Any) -> np.ndarray:
     try:
         array = np.asarray(value)
     except (TypeError, ValueError, RuntimeError) as error:
         raise NetcError(
             f"`{name}` is not an array", "its rows must be of one length, in host memory"
         ) from error
-    if array.dtype.kind not in _KINDS[np.dtype(dtype).kind]:
+    if array.dtype.kind not in "fiub":
         held = "text" if array.dtype.kind in "US" else f"{array.dtype.name} values"
-        help = f"if they are whole numbers, use array.astype('{dtype}')" if array.dtype.kind == "f" else None
-        raise NetcError(f"`{name}` holds {held}, but {dtype} is needed", help)
+        raise NetcError(f"`{name}` holds {held}, but numbers are needed")
     return array
 
 
@@ -187,7 +200,7 @@ def _check_range(array: np.ndarray, allowed: Range, sizes: Mapping[str, int], fi
         array = array[(slice(None),) * axis + (slice(start, stop),)]
         first += start if axis == 0 else 0
     high = dims.substitute(allowed.high, sizes)
-    if isinstance(high, int) and array.size and (int(array.min()) < allowed.low or int(array.max()) > high):
+    if isinstance(high, int) and array.size and (array.min() < allowed.low or array.max() > high):
         outside = (array < allowed.low) | (array > high)
         reason = f"but a {allowed.role} must be in {allowed.low}..{high}"
         if allowed.ignore is not None:

@@ -1,1 +1,1 @@
-"""The training loop, its checkpoints, and evaluation."""
+"""Training runs. A net, data and options go in; trained weights, metrics and checkpoints come out."""

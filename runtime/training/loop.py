@@ -1,8 +1,8 @@
-"""The training loop. Each step depends only on the plan and on Progress, so a run resumes exactly."""
+"""The training loop. Each step depends only on the Run and on Progress, so a run resumes exactly."""
 
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Generator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,19 +10,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from netc.runtime.backend.ranks import ALONE, Ranks
 from netc.runtime.data.dataset import Dataset
 from netc.runtime.inference.scores import Scores
-from netc.runtime.schema.objective import Objective
 from netc.runtime.step.stepper import Stepper
-from netc.runtime.training.folder import RunFolder
 from netc.runtime.training.interrupts import Interrupted, deferred_interrupts
-from netc.runtime.training.plan import Plan
-from netc.runtime.training.progress import Metrics, Progress, State
+from netc.runtime.training.run import Run
 from netc.runtime.training.shares import Share
+from netc.runtime.training.storage.folder import RunFolder
+from netc.runtime.training.storage.progress import Metrics, Progress, State
 from netc.spec.support.errors import NetcError
+from netc.spec.support.options import option
 
-DIVERGED_HELP = "try a lower learning rate, clipping (--clip 1) or a warm-up (--warmup 1)"
+
+def diverged_help() -> str:
+    return f"try a lower learning rate, clipping ({option('clip', 1)}) or a warm-up ({option('warmup', 1)})"
 
 
 class Diverged(NetcError):
@@ -43,13 +44,9 @@ class Watcher:
 class Loop:
     stepper: Stepper
     data: Dataset
-    plan: Plan
-    objective: Objective | None
+    run: Run
     # Scores weights on the validation data, calling its second argument between batches.
     validate: Callable[[State, Callable[[], None]], Scores] | None = None
-    # Whether the results are the averaged weights (--ema).
-    average: bool = False
-    ranks: Ranks = ALONE
     # Only rank 0 has one.
     folder: RunFolder | None = None
     progress: Progress = field(default_factory=Progress)
@@ -57,32 +54,28 @@ class Loop:
     kept_scores: Scores | None = None
 
     def __post_init__(self) -> None:
-        self.batch = self.data.batch_size(self.plan.batch)
+        self.options, self.ranks = self.run.options, self.run.setup.ranks
+        self.batch = self.data.batch_size(self.options.batch)
         self.per_epoch = len(self.data.split(self.batch))
-        if self.validate is None and (self.plan.patience or self.plan.keep in ("accuracy", "loss")):
-            raise NetcError(
-                f"{'--patience' if self.plan.patience else '--keep'} needs validation data",
-                "add --val DATA, or --holdout 0.1",
-            )
-        if self.plan.keep == "accuracy" and not (self.objective and "entropy" in self.objective.loss):
-            raise NetcError("--keep accuracy needs a classifier", "use --keep loss")
+        if any(np.ptp(column.widths) for column in self.data.sequences):
+            self.stepper.expect_varying_sizes()
 
     @property
     def stopped_early(self) -> bool:
         waited = self.progress.epochs - self.progress.best_epoch
-        return self.plan.patience is not None and waited >= self.plan.patience
+        return self.options.patience is not None and waited >= self.options.patience
 
     @property
     def kept_epoch(self) -> int:
         return self.progress.best_epoch if self.progress.best_weights else self.progress.epochs
 
     def last_weights(self) -> State:
-        return self.stepper.weights(average=self.average)
+        return self.stepper.weights(average=self.run.setup.optimizer.ema is not None)
 
     def kept_weights(self) -> State:
         return self.progress.best_weights or self.last_weights()
 
-    def run(self, watcher: Watcher) -> None:
+    def train(self, watcher: Watcher) -> None:
         with deferred_interrupts(self.ranks) as check:
             try:
                 while not self._done():
@@ -93,23 +86,39 @@ class Loop:
                 raise
 
     def _done(self) -> bool:
-        return self.progress.epochs >= self.plan.epochs or self.stopped_early
+        return self.progress.epochs >= self.run.epochs or self.stopped_early
 
-    def _train_epoch(self, watcher: Watcher, check: Callable[[], None]) -> None:
-        progress, plan = self.progress, self.plan
+    def first_loss(self) -> tuple[float, int]:
+        """Takes the run's first step. Gives its loss, and how many values that is the mean of."""
+        with closing(self._steps()) as steps:
+            return next(steps)
+
+    def _steps(self) -> Generator[tuple[float, int], None, None]:
+        """Takes the rest of the epoch's steps, each when it is asked for."""
+        progress = self.progress
         # Keyed by the epoch's first step, so that a second `fit` does not repeat the orders of the first.
-        first_step = self.stepper.steps - progress.batches
-        random = np.random.default_rng([plan.seed, first_step]) if plan.shuffle else None
-        clock = time.perf_counter() - progress.seconds
+        key = [self.run.setup.seed, self.stepper.steps - progress.batches]
+        random = np.random.default_rng(key) if self.options.shuffle else None
         shares = [Share(rows, self.ranks) for rows in self.data.split(self.batch, random)[progress.batches :]]
         with closing(self.data.batches(share.rows for share in shares)) as batches:
             for share, read in zip(shares, batches, strict=True):
-                check()
-                arrays, lr = share.cut(read, self.data), plan.rate(len(progress.losses), self.per_epoch)
-                loss = self.stepper.step(arrays, lr, share.start, len(share.batch))
+                arrays = share.cut(read, self.data)
+                loss = self.stepper.step(
+                    arrays, self._rate(len(progress.losses)), share.start, len(share.batch)
+                )
+                yield loss, self.ranks.total(self._count(arrays))
+
+    def _rate(self, done: int) -> float:
+        return self.options.rate(done, self.per_epoch, self.run.epochs)
+
+    def _train_epoch(self, watcher: Watcher, check: Callable[[], None]) -> None:
+        progress = self.progress
+        clock = time.perf_counter() - progress.seconds
+        check()
+        with closing(self._steps()) as steps:
+            for loss, count in steps:
                 if not math.isfinite(loss):
                     raise self._diverged(f"the loss became {'NaN' if math.isnan(loss) else 'infinite'}", 1)
-                count = self.ranks.total(self._count(arrays))
                 progress.losses.append(loss)
                 progress.batches += 1
                 progress.loss_sum += loss * count
@@ -118,13 +127,17 @@ class Loop:
                 watcher.stepped(progress)
                 if self.folder and self.folder.due(epoch_ended=False):
                     self._save()
+                check()
 
     def _count(self, arrays: Mapping[str, NDArray[Any]]) -> int:
         """How many values the batch's loss is the mean of, so that short batches weigh less."""
-        if self.objective is None:
+        task, padded = self.run.setup.net.task, self.run.metadata.padded
+        if task.target is None or task.target not in arrays:
             return len(next(iter(arrays.values())))
-        target = arrays[self.objective.target]
-        return target.size if self.objective.ignore is None else int(self.objective.counted(target).sum())
+        target = arrays[task.target]
+        if task.target in padded and padded[task.target] in arrays:
+            target = target[np.arange(target.shape[1]) < arrays[padded[task.target]][:, None]]
+        return target.size if task.ignore is None else int((target != task.ignore).sum())
 
     def _finish_epoch(self, watcher: Watcher, check: Callable[[], None]) -> None:
         progress, began = self.progress, time.perf_counter()
@@ -139,11 +152,11 @@ class Loop:
             best = progress.history[progress.best_epoch - 1] if progress.best_epoch else None
             if best is None or self._rank(metrics) < self._rank(best):
                 progress.best_epoch = metrics["epoch"]
-                if self.plan.keep != "last":
+                if self.options.keep != "last":
                     progress.best_weights, self.kept_scores = weights, scores
-            if self.plan.keep == "last":
+            if self.options.keep == "last":
                 self.kept_scores = scores
-        metrics["lr"] = self.plan.rate(len(progress.losses) - 1, self.per_epoch)
+        metrics["lr"] = self._rate(len(progress.losses) - 1)
         metrics["seconds"] = round(progress.seconds + time.perf_counter() - began, 4)
         progress.finish_epoch(metrics)
         if self.folder:
@@ -155,7 +168,7 @@ class Loop:
 
     def _rank(self, metrics: Metrics) -> tuple[float, float]:
         """Lower is better: by accuracy where there is one, and then by loss."""
-        accuracy = 0 if self.plan.keep == "loss" else metrics.get("val_accuracy", 0)
+        accuracy = 0 if self.options.keep == "loss" else metrics.get("val_accuracy", 0)
         return -accuracy, math.inf if metrics["val_loss"] is None else metrics["val_loss"]
 
     def _save(self) -> None:
@@ -173,8 +186,8 @@ class Loop:
     def _diverged(self, what: str, ahead: int) -> Diverged:
         step = len(self.progress.losses) + ahead
         message = f"{what} at step {step}, in epoch {(step - 1) // self.per_epoch + 1}"
-        if self.folder and self.folder.checkpoint.exists():
+        if self.folder and self.folder.has_checkpoint:
             message += f"; the last good state is in {self.folder.checkpoint}"
         if step == 1 and ahead:
             return Diverged(message, "no weight had changed yet: look at the scale of the data, log and sqrt")
-        return Diverged(message, DIVERGED_HELP)
+        return Diverged(message, diverged_help())

@@ -10,10 +10,13 @@ from netc.compiler.passes.rewrite import fix_sizes, rewrite
 from netc.compiler.transforms.augmentation import with_colors
 from netc.runtime.backend.engine import Engine
 from netc.runtime.backend.resources import need_memory
-from netc.runtime.data.binding import dataset_from, with_room
-from netc.runtime.data.images import find_images, is_image
+from netc.runtime.data.forms import Source
+from netc.runtime.data.forms.arrays import Arrays
+from netc.runtime.data.forms.photos import Photos
+from netc.runtime.data.image_files import find_images, is_image
 from netc.runtime.data.needs import Needs
-from netc.runtime.data.sources import Arrays, Photos, Source, read_training
+from netc.runtime.data.parts import open_data
+from netc.runtime.data.training_sets import with_room
 from netc.runtime.schema.signature import Signature
 from netc.runtime.training.colors import measure_colors
 from netc.runtime.weights.loading import Weights
@@ -23,6 +26,7 @@ from netc.spec.ir.primitives.leaves import Weight, scalar
 from netc.spec.layers.augment import Augmentation
 from netc.spec.layers.noise import Dropout
 from netc.spec.support.errors import NetcError
+from netc.spec.support.options import option
 
 # So many photos are read, to measure their colours on.
 _MOST_PHOTOS = 64
@@ -33,13 +37,8 @@ def augmented_samples(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Examples as inference sees them, [rows, C, H, W], and as training does, [rows, columns, C, H, W]."""
     shown = _last_image(net)
-    source, needs = (
-        _examples(data, net),
-        Needs(Signature.of(net), replace(weights.metadata, objective=None), net),
-    )
-    dataset = dataset_from(
-        source, with_room(needs)[1] if isinstance(source, Photos) else needs, training=True
-    )
+    source, needs = _examples(data, net), Needs(Signature.of(net), weights.metadata, net)
+    dataset = source.dataset(with_room(needs)[1] if isinstance(source, Photos) else needs, training=True)
     chosen = dataset.rows[np.linspace(0, len(dataset) - 1, min(rows, len(dataset))).round().astype(int)]
     arrays, sizes = dataset.signature.arrange(dataset.take(chosen))
     net.with_sizes({name: size for name, size in sizes.items() if name != net.batch})
@@ -73,7 +72,7 @@ def _last_image(net: CheckedNet) -> Value:
             return image
     raise NetcError(
         f"{net.name} does not augment its images",
-        "add --augment 'random_mirror -> random_rotate(10)' or the like",
+        f"add {option('augment', 'random_mirror -> random_rotate(10)')} or the like",
     )
 
 
@@ -83,7 +82,8 @@ def _examples(data: Path, net: CheckedNet) -> Source:
     if files:
         files = files[:: -(-len(files) // _MOST_PHOTOS)]
         return Photos(str(data), files, [""] * len(files))
-    source = read_training(data)[0]
+    parts = open_data(data)
+    source = parts[parts.training or parts.held_out]
     if isinstance(source, Arrays) and len(net.inputs) == 1:
         images = [array for array in source.arrays.values() if array.ndim > 2]
         if len(images) == 1:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from netc.compiler.parallel.data_parallel import even_parts
 from netc.runtime.backend.ranks import Ranks
-from netc.runtime.backend.workers import even_parts
 from netc.runtime.data.dataset import Batch, Dataset, Indices
 from netc.runtime.data.sequences import Sequences
 

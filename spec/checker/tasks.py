@@ -19,7 +19,8 @@ def task_of(build: Build) -> Task:
     reached = {value for node in trace(build.losses) for value in node.outputs}
     name, y = next(iter(build.outputs.items()))
     tasks = [*_declared(build, reached)] or [*_inferred(build, reached)]
-    plain = Task("values", name, class_axis(y.shape), _logits(y)[1])
+    activation = _logits(y)[1]
+    plain = Task("classes" if "softmax" in activation else "values", name, class_axis(y.shape), activation)
     task = min(tasks, key=lambda task: _PREFERRED.index(task.kind), default=plain)
     # A mask [N, H, W] or a sequence [N, T] of one label has no axis of labels.
     shape, data = build.outputs[task.output].shape, build.inputs.values()
@@ -51,6 +52,7 @@ def _declared(build: Build, reached: set[Value]) -> Iterator[Task]:
                     activation,
                     target,
                     getattr(loss, "ignore", None),
+                    loss.predicts == "classes" and compared.dtype == "int64",
                     loss.name if again else None,
                     loss.model_dump(exclude_unset=True) if again else {},
                 )
@@ -73,7 +75,7 @@ def _inferred(build: Build, reached: set[Value]) -> Iterator[Task]:
                 )
                 yield Task(kind, name, axis, activation, target)
             elif x.dtype == "int64" and x.shape == tuple(n for i, n in enumerate(y.shape) if i != axis):
-                yield Task("classes", name, axis, activation, target)
+                yield Task("classes", name, axis, activation, target, indices=True)
 
 
 def _logits(y: Value) -> tuple[Value, Activation]:

@@ -86,7 +86,19 @@ def write_data():
 
 def training(name, epochs):
     net, data, _, options = RUNS[name]
-    return ["train", f"nets.net:{net}", "--data", data, "-o", name, "--batch", "8", "--epochs", epochs, *options]
+    return [
+        "train",
+        f"nets.net:{net}",
+        "--data",
+        data,
+        "-o",
+        name,
+        "--batch",
+        "8",
+        "--epochs",
+        epochs,
+        *options,
+    ]
 
 
 def _netc(*words):

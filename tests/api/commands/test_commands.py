@@ -156,8 +156,9 @@ def test_a_net_that_mixes_examples_sees_them_all_at_once(cli):
 def test_another_tools_file_with_a_fixed_batch_runs_on_photos(cli):
     graph = "g (float[1, 3, ?, ?] x) => (float[1, 3] y) { p = GlobalAveragePool(x) y = Flatten(p) }"
     onnx.save(onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["" : 17]> {graph}'), "other.onnx")
-    result = cli("run", "other.onnx", "photos", "--format", "json")
-    assert "does not say how to prepare photos" in result.err
+    refused = cli("run", "other.onnx", "photos")
+    assert refused.status == 1 and "--normalize" in refused.err
+    result = cli("run", "other.onnx", "photos", "--format", "json", "--normalize", "none", "--top", 1)
     found = json.loads(result.out)
     assert [row["top"][0] for row in found] == [
         {"index": index, "label": None, "probability": pytest.approx(1, abs=1e-3)} for index in (2, 1, 0)
@@ -176,11 +177,10 @@ def test_another_tools_file_with_a_fixed_batch_runs_on_photos(cli):
         ("run nets.net:deep tiny.npy", 1, "does-not-fit"),
         ("run nets.net:text tiny.npy", 2, "tokens=tiny.npy"),
         ("run absent.onnx photos", 1, "absent.onnx"),
-        ("run m.onnx photos --weights eye.safetensors", 2, "holds its own weights"),
         ("run nets.net:colours photos -o photos/../tiny.npy", 2, "this command writes .npz"),
         ("compile nets.net:colours -o nets.net", 2, "a name for a spec"),
         ("compile nets.net:colours -o m.onnx --wrt image", 2, "--wrt needs --grad"),
-        ("compile nets.net:colours -o m.onnx --freeze fc", 2, "need --grad or --step"),
+        ("compile nets.net:colours -o m.onnx --freeze fc", 2, "needs --grad or --step"),
         ("compile nets.net:colours -o m.onnx --weight-decay 0", 2, "--weight-decay needs --step"),
         ("compile nets.net:colours -o m.onnx --fresh fc", 2, "need --weights"),
         ("compile nets.net:colours -o m.onnx --grad --freeze fx", 1, "matches no weight"),

@@ -115,7 +115,7 @@ def test_recurrent_models_join_too(cli, tmp_path):
     for name, each in zip("ab", models, strict=True):
         each.save(tmp_path / f"{name}.onnx")
     succeeds(cli("compile", tmp_path / "a.onnx", tmp_path / "b.onnx", "-o", tmp_path / "all.onnx"))
-    expected = np.mean([softmax(each.run(words)["y"].reshape(6, 4)) for each in models], 0)
+    expected = np.mean([each.run(words)["y"].reshape(6, 4) for each in models], 0)
     found = outputs(cli, tmp_path, tmp_path / "all.onnx", tmp_path / "x.npy")
     np.testing.assert_allclose(found.reshape(6, 4), expected, atol=1e-6)
 
@@ -155,5 +155,4 @@ def test_wrong_usage(cli, tmp_path, model):
     assert "do not fit" in cli("run", a, tmp_path / "small.npy", "--crops", 10).err
     assert cli("run", a, b).status == 2
     assert cli("compile", a, b, "-o", a).status == 2
-    assert cli("compile", a, "-o", tmp_path / "c.onnx").status == 2
     assert cli("compile", spec, "--grad", "--crops", 10, "-o", tmp_path / "c.onnx").status == 2

@@ -2,7 +2,6 @@
 
 import hypothesis
 import numpy as np
-import pytest
 from generated_nets import nets
 from graph_runs import always_splitting, assert_close, normal, random_weights, real_shape, seeded
 
@@ -38,7 +37,9 @@ def test_generated_nets_give_the_same_outputs(generated):
     sizes, random, arrays = generated.sizes[-1] | {"N": EXAMPLES}, np.random.default_rng(0), {}
     for name, x in net.inputs.items():
         shape, (low, high) = real_shape(x, sizes), (1, sizes["T"]) if name == "lengths" else (0, 3)
-        arrays[name] = normal(random, shape) if x.dtype == "float32" else random.integers(low, high + 1, shape)
+        arrays[name] = (
+            normal(random, shape) if x.dtype == "float32" else random.integers(low, high + 1, shape)
+        )
     with always_splitting():
         check_outputs(net, arrays)
 

@@ -7,15 +7,18 @@ import pytest
 import netc
 from netc import NetcError
 from netc.runtime.data.numpy_files import read_npy, read_npz, write_npz
-from netc.runtime.schema.metadata import Metadata, parse_size
+from netc.runtime.schema.metadata import Metadata
 from netc.runtime.schema.preprocessing import Preprocessing
+from netc.runtime.schema.scaling import Scaling
 from netc.runtime.schema.signature import Signature
+from netc.runtime.schema.size_text import parse_size
 from netc.spec.ir.dims import symbol
 from netc.spec.ir.net import Range
+from netc.spec.ir.task import Task
 
 N, H, T = map(symbol, "NHT")
 COLOUR = Signature({"image": ("float32", (N, 3, 16 * H, 16 * H))})
-GREY = Signature({"image": ("float32", (N, 1, 4, 5))})
+GREY = Signature({"image": ("float32", (N, 1, 4, 5))}, scaling={"image": Scaling("pixels")})
 TEXT = Signature(
     {"tokens": ("int64", (N, T)), "lengths": ("int64", (N,))},
     [Range("tokens", "token", 0, 9, ignore=-100), Range("lengths", "length", 1, T)],
@@ -52,18 +55,6 @@ def test_grey_bytes_are_scaled_in_any_unambiguous_layout(shape):
     np.testing.assert_allclose(found, pixels.reshape(2, 1, 4, 5) / 255, rtol=1e-6)
 
 
-def test_byte_targets_are_scaled_only_if_they_are_pictures():
-    image = "float32", (N, 1, 1, 1)
-    signature = Signature(
-        {"x": image, "y": image, "mask": image, "stars": ("float32", (N,))}, [], ["y", "mask", "stars"]
-    )
-    arrays = {
-        name: np.full((1, 1, 1, 1), value, np.uint8) for name, value in {"x": 255, "y": 51, "mask": 1}.items()
-    }
-    found = signature.convert({**arrays, "stars": np.array([5], np.uint8)})
-    assert [array.item() for array in found.values()] == pytest.approx([1, 0.2, 1, 5])
-
-
 @pytest.mark.parametrize(
     ("shape", "said"),
     [
@@ -91,7 +82,8 @@ def test_a_value_that_is_not_finite_is_placed(value):
 @pytest.mark.parametrize(
     ("tokens", "lengths", "said"),
     [
-        ([[1.0, 2.0]], [2], "`tokens` holds float64 values, but int64 is needed"),
+        ([[1.0, 2.5]], [2], "`tokens` holds 2.5, which is no int64 value"),
+        ([[1.0, np.nan]], [2], "`tokens` holds nan"),
         ([[1, 2], [3, 10]], [2, 2], r"example 1 of `tokens` holds 10, but a token must be in 0..9"),
         ([[-1, 2]], [2], "example 0 of `tokens` holds -1"),
         (np.array([[2**64 - 100]], np.uint64), [1], "example 0 of `tokens`"),
@@ -177,10 +169,18 @@ def test_metadata_of_format_1_stays_readable():
         "netc.per_example": "true",
     }
     ranges = (Range("x", "length", 1, T - 1, None, ((1, 0, T),)),)
-    metadata = Metadata(("cat", "élan"), Preprocessing((8, 9), 1, 0.5, "box"), True, "logits", ranges, True)
-    assert Metadata.decode(stored | {"netc.later": "1"}, "m") == metadata
-    assert metadata.encode() == stored
+    metadata = Metadata(
+        ("cat", "élan"),
+        Preprocessing((8, 9), 1, 0.5, "box"),
+        {"*": Scaling("format1")},
+        True,
+        task=Task("values", "y", 1),
+        ranges=ranges,
+        per_example=True,
+    )
+    assert Metadata.decode(stored | {"netc.later": "1"}, "m", {"y": (N, 2)}) == metadata
+    assert Metadata.decode(metadata.encode(), "m") == metadata
     with pytest.raises(NetcError, match="newer netc"):
-        Metadata.decode({"netc.format": "2"}, "m")
+        Metadata.decode({"netc.format": "3"}, "m")
     with pytest.raises(NetcError, match="damaged"):
         Metadata.decode({"netc.preprocessing": '{"size": [0, 1]}'}, "m")

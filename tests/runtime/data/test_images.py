@@ -7,7 +7,9 @@ import pytest
 from PIL import Image, ImageOps
 
 from netc import NetcError
-from netc.runtime.data.images import Preprocessing, find_images, preprocessing_for, read_image
+from netc.runtime.data.image_files import find_images
+from netc.runtime.data.images import read_image
+from netc.runtime.schema.preprocessing import Preprocessing, preprocessing_for
 from netc.spec.ir.dims import symbol
 
 SMALL = Preprocessing((20, 28))

@@ -5,11 +5,12 @@ import pytest
 from training_samples import CLASSIFIER, PICTURES, idx_bytes, points, write_idx, write_npz, write_photos
 
 import netc
-from netc.runtime.data import arrays, photos
-from netc.runtime.data.binding import training_sets
-from netc.runtime.data.idx import read_idx
+from netc.runtime.data import scales
+from netc.runtime.data.forms import arrays, photos
+from netc.runtime.data.forms.idx import read_idx
 from netc.runtime.data.needs import Needs
-from netc.runtime.data.sources import read_held_out, read_training
+from netc.runtime.data.parts import open_data
+from netc.runtime.data.training_sets import training_sets
 from netc.runtime.schema.metadata import Metadata
 from netc.runtime.schema.signature import Signature
 
@@ -21,7 +22,7 @@ QUARTERS = {"a": 0, "b": 1, "c": 2, "d": 3}
 def sets(text, data, val=None, holdout=None, seed=0):
     net = netc.parse(text).checked
     needs = Needs(Signature.of(net, with_targets=True), Metadata().for_net(net), net)
-    return training_sets(*read_training(data, val), needs, holdout, seed)
+    return training_sets(open_data(data), val and open_data(val), needs, holdout, seed, picks_epoch=False)[:2]
 
 
 def everything(data):
@@ -42,7 +43,7 @@ def test_idx_folder_with_its_split(tmp_path, packed):
     train, val = map(everything, sets(PICTURES, tmp_path))
     np.testing.assert_array_equal(train["image"], IMAGES[:9, None].astype(np.float32) / 255)
     assert val["label"].dtype == np.int64 and val["label"].tolist() == LABELS[9:].tolist()
-    assert len(read_held_out(tmp_path).arrays["labels"]) == 3
+    assert len(open_data(tmp_path)["test"].arrays["labels"]) == 3
 
 
 @pytest.mark.parametrize("shape", [[64], [8, 8]])
@@ -126,20 +127,20 @@ def changed(name, at, value):
     ("data", "words"),
     [
         (changed("x", (31, 2), np.nan), ["example 31 of `x`", "nan"]),
-        (changed("label", 17, 4), ["example 17 of `label`", "0..2", "--set classes=5"]),
+        (changed("label", 17, 4), ["example 17 of `label`", "0..2", "use classes=5"]),
         (changed("label", 3, -1), ["example 3 of `label`"]),
         (points(40) | {"label": points(40)["label"] + 1}, ["count from 1"]),
         (points(40) | {"label": points(39)["label"]}, ["`x` has 40 examples", "`label` has 39"]),
-        (points(40) | {"label": np.zeros(40)}, ["`label`", "int64 is needed"]),
+        (points(40) | {"label": np.full(40, 0.5)}, ["`label` holds 0.5", "no int64 value"]),
         (points(40) | {"x": np.zeros((40, 6))}, ["`x` is [40, 6]", "[N, 5]"]),
         (points(40) | {"x": np.float32(1)}, ["`x` is a single value"]),
-        (points(40) | {"classes": np.array(["a", "b"])}, ["has 2 classes", "--set classes=2"]),
+        (points(40) | {"classes": np.array(["a", "b"])}, ["has 2 classes", "use classes=2"]),
         ({"x": np.zeros((4, 5)), "y": np.zeros(4, int)}, ["no array `label`", "y: [4]"]),
         (points(0), ["empty"]),
     ],
 )
 def test_bad_arrays_are_named(tmp_path, monkeypatch, data, words):
-    monkeypatch.setattr(arrays, "_CHUNK_BYTES", 200)
+    monkeypatch.setattr(scales, "_CHUNK_BYTES", 200)
     message = refusal(CLASSIFIER, write_npz(tmp_path, data))
     assert all(word in message for word in ["data.npz", *words]), message
 
@@ -206,7 +207,7 @@ def test_class_count_names_the_setting(tmp_path):
         "(classes)", "(width) -> dense(kinds)"
     )
     message = refusal(text, write_photos(tmp_path, {"a": 0, "b": 1}))
-    assert "has 2 classes, but the model has 4" in message and "--set kinds=2" in message
+    assert "has 2 classes, but the model has 4" in message and "use kinds=2" in message
 
 
 def test_a_validation_class_that_training_lacks(tmp_path):

@@ -5,7 +5,6 @@ import pytest
 from training_samples import TAGGER, evaluated, write_npz, write_spec
 
 import netc
-from netc.runtime.schema.padded import padded_arrays
 
 RANDOM = np.random.default_rng(0)
 LENGTHS = np.array([3, 1, 5, 3, 2, 5, 4])
@@ -68,7 +67,7 @@ def test_a_decoder_of_the_same_length_is_not_padded():
       output guess = calendar -> gru(4, initial = [state]) -> dense(1)
       loss [guess, future] -> mse
     }""")
-    assert padded_arrays(net.checked) == {"past": "lengths"}
+    assert net.checked.padded == {"past": "lengths"}
     data = {name: RANDOM.normal(size=(7, 6, n)) for name, n in (("past", 2), ("calendar", 2), ("future", 1))}
     data["lengths"] = LENGTHS
     guess = net.compile().run({name: data[name] for name in net.inputs})["guess"]
@@ -85,8 +84,13 @@ def test_a_decoder_of_the_same_length_is_not_padded():
         (TAGGER, PADDED | {"lengths": LENGTHS[1:]}, 4, "`lengths` has 6"),
         (TAGGER, JOINED | {"words": np.where(np.arange(23) == 9, 9, 0)}, 4, "example 3 of `words` holds 9"),
         (TAGGER, JOINED | {"words": WORDS}, 4, "np.concatenate"),
-        (NO_IGNORE.replace("N, T", "N, 6"), PADDED, 4, "ignore = -1"),
-        (NO_IGNORE, JOINED, "full", "cannot be padded"),
+        (
+            NO_LENGTHS.replace("N, T", "N, 6"),
+            JOINED | {"tags_lengths": LENGTHS, "words_lengths": LENGTHS},
+            4,
+            "a lengths input",
+        ),
+        (NO_LENGTHS, JOINED, "full", "cannot be padded"),
     ],
     ids=range(8),
 )

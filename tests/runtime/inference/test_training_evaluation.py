@@ -17,7 +17,7 @@ from training_samples import (
 
 import netc
 from netc.runtime.inference.scores import Scores
-from netc.runtime.schema.objective import Objective
+from netc.spec.ir.task import Task
 from netc.views.report_chart import Curve, chart
 
 torch = pytest.importorskip("torch")
@@ -108,7 +108,7 @@ def test_a_model_from_another_tool(cli, tmp_path, last):
 @pytest.mark.parametrize(("value", "top1", "top5"), [(0, 1 / 8, 5 / 8), (np.nan, 0, 0)])
 def test_outputs_that_say_nothing_are_not_always_right(value, top1, top5):
     scores = Scores()
-    scores.add_predictions(Objective("cross_entropy", "y", "label"), np.full((8, 8), value), np.arange(8))
+    scores.add_predictions(Task("classes", "y", 1, indices=True), np.full((8, 8), value), np.arange(8))
     assert (scores.accuracy, scores.top5) == (top1, top5)
 
 

@@ -42,7 +42,7 @@ def torch_run(
     schedule = scheduler and scheduler(optimizer)
     average = [p.detach().clone() for p in model.parameters()]
     x, label = torch.tensor(DATA["x"]), torch.tensor(DATA["label"])
-    losses = []
+    losses, steps = [], 0
     for _ in range(EPOCHS):
         total = 0
         for xs, labels in zip(x.split(batch), label.split(batch), strict=True):
@@ -54,7 +54,8 @@ def torch_run(
                 torch.nn.utils.clip_grad_norm_(model.parameters(), clip)
             optimizer.step()
             if ema:
-                torch.optim.swa_utils.get_ema_multi_avg_fn(ema)(average, list(model.parameters()), None)
+                decay, steps = min(ema, steps / (steps + 9)), steps + 1
+                torch.optim.swa_utils.get_ema_multi_avg_fn(decay)(average, list(model.parameters()), None)
             if schedule and not per_epoch:
                 schedule.step()
         if schedule and per_epoch:

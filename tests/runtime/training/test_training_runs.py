@@ -10,11 +10,11 @@ import pytest
 from safetensors.numpy import load_file, save_file
 from training_samples import CLASSIFIER, STATEFUL, evaluated, metrics, points, write_npz, write_spec
 
-from netc.runtime.training import checkpoint
-from netc.runtime.training.folder import RunFolder
-from netc.runtime.training.learner import Learner
+from netc.runtime.inference.stored import CompiledNet
 from netc.runtime.training.loop import Loop
+from netc.runtime.training.storage import checkpoint
 from netc.spec.support.errors import NetcError
+from netc.spec.support.files import locked
 
 RESULTS = ("weights.safetensors", "last.safetensors", "model.onnx")
 
@@ -105,7 +105,7 @@ def test_a_signal_saves_first(train, tmp_path, monkeypatch, step, number):
 KILLER = """
 import os, pathlib, signal, sys
 from netc.cli import main
-from netc.runtime.training.folder import RunFolder
+from netc.runtime.training.storage.folder import RunFolder
 from netc.runtime.training.loop import Loop
 
 owner, name, left = eval(sys.argv[1]), sys.argv[2], int(sys.argv[3])
@@ -193,7 +193,7 @@ def test_a_run_is_never_overwritten_silently(train, tmp_path):
 
 
 def test_two_runs_cannot_share_a_folder(train, tmp_path):
-    with RunFolder(tmp_path / "run").locked():
+    with locked(tmp_path / "run"):
         assert "another run is writing" in train().err
     assert train().status == 0
 
@@ -216,7 +216,7 @@ def test_a_failure_while_writing_results_loses_nothing(train, tmp_path, monkeypa
 
     train("-o", tmp_path / "whole")
     with monkeypatch.context() as patch:
-        patch.setattr(Learner, "save_model", full)
+        patch.setattr(CompiledNet, "write", full)
         assert train().status == 1
     assert "resuming after 21 steps" in train("--resume").err
     assert_same_run(tmp_path / "run", tmp_path / "whole")

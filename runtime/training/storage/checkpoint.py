@@ -1,8 +1,9 @@
 """A checkpoint: one safetensors file, which holds arrays and JSON and so can run no code.
 
-Format 1 has the arrays `state.NAME` (the stepper's), `best.NAME` and `losses`, and under the metadata key
+It has the arrays `state.NAME` (the stepper's), `best.NAME` and `losses`, and under the metadata key
 `netc.checkpoint` an object with `format`, `identity` and the other fields of Progress. The key
-`netc.checksum`, where there is one, covers that object and the arrays.
+`netc.checksum`, where there is one, covers that object and the arrays. Format 1 differs in its identity,
+which has no rules and an incomplete hash of the spec.
 """
 
 import json
@@ -15,13 +16,13 @@ from typing import Any
 
 import numpy as np
 
-from netc.runtime.training.progress import Progress, State
+from netc.runtime.training.storage.identity import RULES, SPEC
+from netc.runtime.training.storage.progress import Progress, State
 from netc.runtime.weights.files import WeightFile, write_weight_file
 from netc.spec.support.errors import NetcError
+from netc.spec.support.options import option
 
-FORMAT = 1
-# The entry of an identity that holds the graph's hash.
-SPEC = "the spec or its settings"
+FORMAT = 2
 _KEY = "netc.checkpoint"
 _CHECKSUM = "netc.checksum"
 _PLAIN_FIELDS = [field.name for field in fields(Progress) if field.name not in ("losses", "best_weights")]
@@ -43,21 +44,31 @@ class Checkpoint:
         metadata = {_KEY: header, _CHECKSUM: _checksum(header, arrays)}
         write_weight_file(path, {name: values.shape for name, values in arrays.items()}, arrays, metadata)
 
-    def check_same_run(self, identity: Mapping[str, Any], folder: Path) -> None:
-        # Another release may build the same spec from other primitives.
-        passed_over = {"netc", SPEC} if self.identity.get("netc") != identity["netc"] else set()
-        changes = [
-            f"{name} was {_show(before)}, and is now {_show(identity[name])}"
+    @property
+    def format1(self) -> bool:
+        """Whether the run began under format 1's rules for reading and splitting data, which it keeps."""
+        return bool(self.identity.get(RULES, 1) == 1)
+
+    def check_same_run(self, identity: Mapping[str, Any], folder: Path) -> bool:
+        """False if only another release's fingerprint of the spec is in doubt."""
+        comparable = RULES in self.identity and self.identity.get("netc") == identity["netc"]
+        changed = [name for name, before in self.identity.items() if identity.get(name, before) != before]
+        if changes := [
+            f"{option(_keyword(name))} was {_show(self.identity[name])}, and is now {_show(identity[name])}"
             if name.startswith("--")
             else f"{name} changed"
-            for name, before in self.identity.items()
-            if name not in passed_over and identity.get(name, before) != before
-        ]
-        if changes:
-            raise NetcError(
-                "\n  ".join([f"cannot resume the run in {folder}, which was started differently:", *changes]),
-                "repeat the first command with --resume, or train into another folder",
-            )
+            for name in changed
+            if comparable or name not in ("netc", SPEC)
+        ]:
+            raise self.refusal(changes, folder)
+        return SPEC not in changed
+
+    @staticmethod
+    def refusal(changes: list[str], folder: Path) -> NetcError:
+        return NetcError(
+            "\n  ".join([f"cannot resume the run in {folder}, which was started differently:", *changes]),
+            f"repeat the first command with {option('resume', True)}, or train into another folder",
+        )
 
 
 def _checksum(header: str, arrays: Mapping[str, np.ndarray]) -> str:
@@ -68,12 +79,16 @@ def _checksum(header: str, arrays: Mapping[str, np.ndarray]) -> str:
     return f"{total:08x}"
 
 
+def _keyword(flag: str) -> str:
+    return flag.removeprefix("--").replace("-", "_")
+
+
 def _show(value: object) -> str:
     return "unset" if value is None else str(value).lower()
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
-    again = "start again with --overwrite in place of --resume"
+    again = f"start again with {option('overwrite', True)} in place of {option('resume', True)}"
     try:
         file = WeightFile(path)
     except NetcError as error:

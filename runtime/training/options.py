@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Literal
 
-from netc.spec.support.errors import NetcError
+from netc.spec.support.options import OptionError, option
 
 SCHEDULES = ("constant", "step", "exponential", "cosine")
 KEEPS = ("accuracy", "loss", "last")
+USUAL_EPOCHS = 10
 
 
 def default_lr(optimizer: str) -> float:
@@ -22,14 +23,15 @@ def check_number(name: str, value: float | None, above: float = -1, below: float
         wanted = (
             ", 0 or more" if above < 0 else f" above {above}" + f" and below {below}" * (below < math.inf)
         )
-        raise NetcError(f"{name} must be a number{wanted}, not {value!r}")
+        raise OptionError(f"{name} must be a number{wanted}, not {value!r}")
 
 
 @dataclass(frozen=True)
-class Plan:
+class FitOptions:
     """The fields are the options of `netc train` with the same names."""
 
-    epochs: int = 10
+    # None leaves it to the net and the data.
+    epochs: int | None = None
     batch: int | Literal["full"] = 64
     lr: float = 1e-3
     schedule: str = "constant"
@@ -37,51 +39,62 @@ class Plan:
     lr_decay: float | None = None
     lr_every: int | None = None
     shuffle: bool = True
-    seed: int = 0
+    holdout: float | None = None
     keep: str | None = None
     patience: int | None = None
 
     def __post_init__(self) -> None:
         for name in ("epochs", "batch", "lr_every", "patience"):
             value = getattr(self, name)
-            unset = value == "full" if name == "batch" else value is None and name != "epochs"
+            unset = value == "full" if name == "batch" else value is None
             if not unset and not (isinstance(value, Integral) and int(value) > 0):
-                raise NetcError(f"{name} must be a whole number above 0, not {value!r}")
+                raise OptionError(f"{name} must be a whole number above 0, not {value!r}")
         for name in ("lr", "warmup", "lr_decay"):
             check_number(name, getattr(self, name))
-        if not (isinstance(self.seed, Integral) and 0 <= self.seed < 2**63):
-            raise NetcError(f"the seed must be a whole number, 0 or more, not {self.seed!r}")
-        if self.schedule not in SCHEDULES:
-            raise NetcError(f"there is no schedule {self.schedule!r}", f"choose from {', '.join(SCHEDULES)}")
-        if self.keep not in (None, *KEEPS):
-            raise NetcError(f"cannot keep {self.keep!r}", f"choose from {', '.join(KEEPS)}")
-        if self.lr_decay is not None and self.schedule not in ("step", "exponential"):
-            raise NetcError("--lr-decay goes with --schedule step or exponential")
-        if (self.lr_decay or 0) > 1:
-            raise NetcError(f"--lr-decay is a factor of at most 1, such as 0.1, not {self.lr_decay:g}")
-        if self.lr_every is not None and self.schedule != "step":
-            raise NetcError("--lr-every goes with --schedule step")
-        if self.warmup > self.epochs:
-            raise NetcError(
-                f"a warm-up of {self.warmup:g} epochs does not fit into a run of {self.epochs}",
-                "--warmup counts epochs, and may be a fraction such as 0.5",
+        if self.holdout is not None and not (isinstance(self.holdout, Real) and 0 <= self.holdout < 1):
+            raise OptionError(
+                f"{option('holdout')} is a share of the data below 1, such as 0.1, not {self.holdout!r}"
             )
+        if self.schedule not in SCHEDULES:
+            raise OptionError(
+                f"there is no schedule {self.schedule!r}", f"choose from {', '.join(SCHEDULES)}"
+            )
+        if self.keep not in (None, *KEEPS):
+            raise OptionError(f"cannot keep {self.keep!r}", f"choose from {', '.join(KEEPS)}")
+        if self.lr_decay is not None and self.schedule not in ("step", "exponential"):
+            raise OptionError(f"{option('lr_decay')} goes with {option('schedule')} step or exponential")
+        if (self.lr_decay or 0) > 1:
+            raise OptionError(
+                f"{option('lr_decay')} is a factor of at most 1, such as 0.1, not {self.lr_decay:g}"
+            )
+        if self.lr_every is not None and self.schedule != "step":
+            raise OptionError(f"{option('lr_every')} goes with {option('schedule', 'step')}")
+        if self.warmup > (epochs := self.epochs or USUAL_EPOCHS):
+            raise OptionError(
+                f"a warm-up of {self.warmup:g} epochs does not fit into a run of {epochs}",
+                f"{option('warmup')} counts epochs, and may be a fraction such as 0.5",
+            )
+
+    @property
+    def picks_epoch(self) -> bool:
+        """Whether validation decides which weights are kept, or when the run stops."""
+        return self.keep != "last" or self.patience is not None
 
     @property
     def extendable(self) -> bool:
         """Whether a longer run would have begun with the same steps."""
         return self.schedule != "cosine" and not (self.schedule == "step" and self.lr_every is None)
 
-    def rate(self, done: int, per_epoch: int) -> float:
+    def rate(self, done: int, per_epoch: int, epochs: int) -> float:
         """The learning rate of the step that follows `done` steps."""
         warm = round(self.warmup * per_epoch)
         epoch = done // per_epoch
         factor = 1.0
         if self.schedule == "step":
-            every = self.lr_every or math.ceil(self.epochs / 3)
+            every = self.lr_every or math.ceil(epochs / 3)
             factor = (0.1 if self.lr_decay is None else self.lr_decay) ** (epoch // every)
         elif self.schedule == "exponential":
             factor = (0.95 if self.lr_decay is None else self.lr_decay) ** epoch
         elif self.schedule == "cosine" and done >= warm:
-            factor = (1 + math.cos(math.pi * (done - warm) / (self.epochs * per_epoch - warm))) / 2
+            factor = (1 + math.cos(math.pi * (done - warm) / (epochs * per_epoch - warm))) / 2
         return self.lr * factor * ((done + 1) / warm if done < warm else 1)

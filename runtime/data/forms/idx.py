@@ -1,9 +1,12 @@
 """IDX files, the format of MNIST: a type code, the sizes, and then big-endian values."""
 
+from __future__ import annotations
+
 import gzip
 import math
 import re
 import zlib
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +14,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from netc.runtime.backend.resources import need_memory
+from netc.runtime.data.dataset import Dataset
+from netc.runtime.data.forms.arrays import Arrays
+from netc.runtime.data.forms.base import Source, entries_of
+from netc.runtime.data.needs import Needs
 from netc.spec.support.errors import NetcError
 
 _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
@@ -20,12 +27,46 @@ _NAME = re.compile(r"(?!\.)(?:(.*)[-_.])?(images|labels)[-_.]idx\d+[-_.]\w+(?:\.
 _BEST_COMPRESSION = 1032
 
 
-def find_idx(files: list[Path]) -> dict[str, dict[str, Path]]:
+@dataclass
+class Idx(Source):
+    description = "a folder of IDX files"
+
+    origin: str
+    # Both by role: "images" and "labels", whatever the net calls its input and its target.
+    files: dict[str, Path]
+    arrays: dict[str, NDArray[Any]]
+
+    @classmethod
+    def read(cls, path: Path) -> Idx | None:
+        sets = find_idx(path)
+        return cls.of_files(*sets.values()) if len(sets) == 1 else None
+
+    @staticmethod
+    def of_files(files: dict[str, Path]) -> Idx:
+        folder = next(iter(files.values())).parent
+        return Idx(str(folder), files, {role: read_idx(file) for role, file in files.items()})
+
+    def dataset(self, needs: Needs, training: bool = False) -> Dataset:
+        image, target = needs.image_and_target(self.origin)
+        names = {"images": image} | ({"labels": target} if target else {})
+        if missing := names.keys() - self.arrays.keys():
+            raise NetcError(f"{next(iter(self.files.values()))} has no file of {min(missing)} beside it")
+        arrays = {name: self.arrays[role] for role, name in names.items()}
+        # EMNIST stores each image column by column.
+        if self.files["images"].name.lower().startswith("emnist") and arrays[image].ndim == 3:
+            arrays[image] = arrays[image] if needs.format1 else arrays[image].swapaxes(1, 2)
+        # The format fixes the images' shape, so a net of dense layers gets them flat.
+        if len(needs.signature.types[image][1]) == 2:
+            arrays[image] = arrays[image].reshape(len(arrays[image]), -1)
+        return Arrays(self.origin, arrays, (image,)).dataset(needs, training)
+
+
+def find_idx(folder: Path) -> dict[str, dict[str, Path]]:
     """The IDX files by prefix and role: `{"train": {"images": ..., "labels": ...}}`."""
     found: dict[str, dict[str, Path]] = {}
     # Sorting puts an unpacked file before its archive, and it is the quicker one to read.
-    for path in sorted(files):
-        if match := _NAME.fullmatch(path.name):
+    for path in entries_of(folder):
+        if (match := _NAME.fullmatch(path.name)) and path.is_file():
             found.setdefault((match[1] or "").lower(), {}).setdefault(match[2].lower(), path)
     return found
 

@@ -1,0 +1,159 @@
+"""The two things that a model can be made of: a net with its weights, or an ONNX file."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from numbers import Integral
+from pathlib import Path
+from typing import TypeAlias, cast
+
+import numpy as np
+
+from netc.compiler.passes.constant_folding import stored_weights
+from netc.compiler.pipeline import blocked_sizes, forward_graph, tuning_sizes
+from netc.runtime.backend.engine import Engine
+from netc.runtime.backend.resources import need_disk, need_memory
+from netc.runtime.inference.model import OpenModel, open_net
+from netc.runtime.schema.metadata import Metadata
+from netc.runtime.schema.scaling import ANY, Scaling
+from netc.runtime.schema.signature import Signature
+from netc.runtime.schema.size_text import parse_size
+from netc.runtime.weights.loading import weight_bytes
+from netc.spec.ir.dims import Shape, symbol
+from netc.spec.ir.graph import Graph, Type
+from netc.spec.ir.net import CheckedNet
+from netc.spec.ir.task import Activation, Task, class_axis
+from netc.spec.support.errors import NetcError
+from netc.spec.support.options import setting
+
+Labels: TypeAlias = Sequence[str] | str | os.PathLike[str]
+
+_NUMERIC = re.compile(r"bool|u?int(8|16|32|64)|float(16|32|64)")
+_ACTIVATIONS: dict[str, Activation] = {
+    "Softmax": "softmax",
+    "LogSoftmax": "log_softmax",
+    "Sigmoid": "sigmoid",
+}
+# Operators that leave an output's numbers as they are.
+_RESHAPING = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Cast", "Transpose")
+# ImageNet's classes, and those with TensorFlow's background.
+_IMAGENET = (1000, 1001)
+
+
+@dataclass(frozen=True)
+class CompiledNet:
+    net: CheckedNet
+    weights: Mapping[str, np.ndarray]
+    metadata: Metadata
+    engine: Engine
+    # The batch size that a file is tuned for.
+    batch: int = 1
+    # Whether the weights are enough for the loss. A checkpoint may lack auxiliary heads.
+    has_loss: bool = True
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.batch, Integral) or self.batch < 1:
+            raise NetcError(f"the batch must be a whole number above 0, not {self.batch!r}")
+
+    def open(self, with_loss: bool = False) -> OpenModel:
+        net = self.net
+        with_loss = with_loss and self.has_loss and net.loss is not None
+        needed = net.weights if with_loss else net.inference_weights
+        need_memory(weight_bytes(net, needed), f"the weights of {net.name}")
+        return open_net(net, self.weights, self.metadata, self.engine, with_loss)
+
+    def write(self, path: str | os.PathLike[str], graph: Graph | None = None) -> None:
+        """Writes the inference graph, or another graph of the net, as an ONNX file."""
+        from netc.compiler.onnx.files import write_model
+
+        net = self.net
+        graph = self.engine.file_graph(graph or forward_graph(net), tuning_sizes(net, int(self.batch)))
+        need_disk(path, weight_bytes(net, stored_weights(graph)))
+        write_model(graph, self.weights, path, self.metadata.for_net(net).encode())
+
+    def advice(self) -> list[str]:
+        """How its file could be faster."""
+        if not (self.engine.file_target.chooses_by_size and (sizes := blocked_sizes(self.net))):
+            return []
+        way = self.metadata.preprocessing
+        sides = dict(zip("HW", way.size, strict=True)) if way else {}
+        settings = " ".join(setting(name, sides.get(name, "...")) for name in sizes)
+        return [f"faster convolutions need a fixed {' and '.join(sizes)}: add {settings}"]
+
+    def write_portable(self, path: str | os.PathLike[str]) -> None:
+        """Whatever engine trained it."""
+        replace(self, engine=Engine()).write(path)
+
+
+@dataclass(frozen=True)
+class OnnxFile:
+    path: Path
+    engine: Engine
+    # Symbolic sizes that the user fixed.
+    sizes: Mapping[str, object] = field(default_factory=dict)
+    labels: Labels | None = None
+    normalize: str | None = None
+
+    def open(self, with_loss: bool = False) -> OpenModel:
+        session = self.engine.open(self.path)
+        for name, (dtype, _) in (session.inputs | session.outputs).items():
+            if not _NUMERIC.fullmatch(dtype):
+                raise NetcError(
+                    f"`{name}` of {self.path} is not an array of numbers, which is all that netc handles"
+                )
+        types = {
+            name: cast(Type, (dtype, _shape(name, sizes))) for name, (dtype, sizes) in session.inputs.items()
+        }
+        outputs = {name: _shape(name, sizes) for name, (_, sizes) in session.outputs.items()}
+        metadata = Metadata.decode(session.metadata, self.path, outputs)
+        if foreign := metadata.task is None:
+            # The file does not say how its photos were normalised.
+            metadata = Metadata(
+                scaling={ANY: Scaling("standardized")}, task=_foreign_task(self.path, outputs)
+            )
+        metadata = described(metadata, types, outputs, self.labels, self.normalize)
+        signature = Signature(types, metadata.ranges).with_sizes(self.sizes).scaled(metadata.input_scaling)
+        return OpenModel(str(self.path), signature, outputs, metadata, session.run, foreign=foreign)
+
+
+def described(
+    metadata: Metadata,
+    inputs: Mapping[str, Type],
+    outputs: Mapping[str, Shape],
+    labels: Labels | None,
+    normalize: str | None,
+) -> Metadata:
+    """With what the user has said of the model."""
+    assert metadata.task is not None
+    if labels is not None:
+        metadata = metadata.with_labels(labels, outputs[metadata.task.output])
+    return metadata if normalize is None else metadata.with_normalization(normalize, inputs)
+
+
+def _shape(name: str, sizes: tuple[int | str, ...]) -> Shape:
+    # Other tools leave some sizes without a name, and those need not agree with each other.
+    return tuple(
+        symbol(f"{name}_{axis}") if size in (None, "", "?", -1) else parse_size(size)
+        for axis, size in enumerate(sizes)
+    )
+
+
+def _foreign_task(path: Path, outputs: Mapping[str, Shape]) -> Task:
+    """From the last operator of the first output. Without a sign of classes, it holds values."""
+    from netc.compiler.importer.onnx_file.model import read_model
+
+    output, shape = next(iter(outputs.items()))
+    name, operator = output, ""
+    for node in reversed(read_model(path).graph.nodes):
+        if name in node.outputs:
+            operator = node.op
+            if operator not in _RESHAPING:
+                break
+            name = node.inputs[0]
+    task = Task("values", output, class_axis(shape), _ACTIVATIONS.get(operator, "none"))
+    if task.activation in ("softmax", "log_softmax") or (len(shape) == 2 and shape[1] in _IMAGENET):
+        return replace(task, kind=task.as_classifier(shape).kind)
+    return task

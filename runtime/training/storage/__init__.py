@@ -1,0 +1,1 @@
+"""What a run keeps on disk. Its progress and weights go in; a folder that it can resume from comes out."""
