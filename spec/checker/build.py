@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from netc.spec.checker.alignment import Alignment
 from netc.spec.checker.budget import Budget, Stop
 from netc.spec.checker.origins import explain_sizes
 from netc.spec.diagnostics import limits
@@ -56,6 +57,7 @@ class Build:
         self.seed = Input("seed", "int64", ())()
         self.first_example = Input("first_example", "int64", ())()
         self.draws = 0
+        self.alignment = Alignment(budget.spend)
         self.loops: list[OpenLoop] = []
         # The sequence that each item of a scan comes from.
         self.sequences: dict[Value, Value] = {}

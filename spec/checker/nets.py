@@ -87,7 +87,8 @@ def _build(request: Request, build: Build) -> CheckedNet | None:
     if request.strict and (unknown := [key for key in settings if key not in known]):
         help = did_you_mean(unknown[0], known) or f"it has {', '.join(known) or 'none'}"
         raise NetcError(f"`{build.root.title}` has no setting or symbolic size `{unknown[0]}`", help)
-    return _finish(build, {key: value for key, value in settings.items() if key in known}, request.rebuild)
+    net = _finish(build, {key: value for key, value in settings.items() if key in known}, request.rebuild)
+    return build.alignment.finish(net)
 
 
 def _plain(name: str, value: object, depth: int = 0) -> object:

@@ -6,6 +6,7 @@ from netc.spec.ir.graph import Value
 from netc.spec.ir.net import Range
 from netc.spec.ir.primitives.elementwise import Binary
 from netc.spec.ir.primitives.leaves import Input, scalar_value
+from netc.spec.ir.primitives.motion import Follow
 from netc.spec.ir.primitives.movement import Broadcast, Concat, Reshape, Slice, Split, Transpose
 
 
@@ -46,7 +47,7 @@ def _sources(value: Value, limit: Range) -> list[tuple[Value, Range]]:
             ]
         case Transpose(order):
             return [(inputs[0], _moved(limit, dict(enumerate(order))))]
-        case Reshape() | Broadcast() | Concat() if not cut:
+        case Reshape() | Broadcast() | Concat() | Follow() if not cut:
             return [(source, limit) for source in inputs]
         case Concat(axis) if axis not in cut:
             return [(source, limit) for source in inputs]

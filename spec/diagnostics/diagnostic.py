@@ -43,6 +43,7 @@ ErrorCode = Literal[
     "missing-lengths",
     "reads-padding",
     "target-in-output",
+    "unmoved-pixels",
     "assertion-failed",
     "over-budget",
     "weights-mismatch",
@@ -55,6 +56,7 @@ WarningCode = Literal[
     "unshared-weights",
     "input-width",
     "channels-last",
+    "idle-augmentation",
 ]
 Code = ErrorCode | WarningCode
 WARNING_CODES: tuple[str, ...] = get_args(WarningCode)

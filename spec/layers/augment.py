@@ -8,17 +8,18 @@ from pydantic import Field
 from netc.spec.diagnostics.diagnostic import Problem
 from netc.spec.ir import dims
 from netc.spec.ir.dims import Dim, Symbolic
-from netc.spec.ir.graph import Value
+from netc.spec.ir.graph import Node, Value
 from netc.spec.ir.primitives.colors import COMPONENTS, ColorComponents
 from netc.spec.ir.primitives.elementwise import ByMode, binary, cast, unary
 from netc.spec.ir.primitives.leaves import vector
+from netc.spec.ir.primitives.motion import Motion
 from netc.spec.ir.primitives.movement import concat, crop, pad, reshape, split
 from netc.spec.ir.primitives.products import matmul
 from netc.spec.ir.primitives.random import to_normal
 from netc.spec.ir.primitives.resampling import Move, Resample, extent
 from netc.spec.layers import checks
-from netc.spec.layers.base import Layer, Site
-from netc.spec.layers.settings import Amount, Fraction, Margins, Positive
+from netc.spec.layers.base import Layer, Site, literal
+from netc.spec.layers.settings import Amount, Flag, Fraction, Margins, Positive
 
 # A longer row of geometric layers starts anew, so that checking it takes linear time.
 _MOST_MOVES = 32
@@ -32,22 +33,49 @@ class Augmentation(Layer):
     def draws(self, site: Site, x: Value, count: Dim) -> Value:
         """`count` numbers in -1..1 for each image."""
         checks.channels_first(self.name, x, 4)
+        if reason := self.idle(x):
+            message = f"`{self.name}` does nothing: {reason}"
+            site.warn("idle-augmentation", message, self.idle_help(x), [x])
         return site.uniform((x.shape[0], count)) * 2 - 1
+
+    def idle(self, x: Value) -> str | None:
+        """Why the layer can never change `x`, if so."""
+        zero = [name for name in ("degrees", "strength", "amount") if getattr(self, name, None) == 0]
+        return f"`{zero[0]}` is 0" if zero else None
+
+    def idle_help(self, x: Value) -> str:
+        return "remove it, or put it in an `if` where a setting turns it off"
 
 
 class Geometric(Augmentation):
-    """One that moves pixels."""
+    """One that moves pixels. Targets with a value for each pixel move along, unless it is `alone`."""
+
+    alone: Flag = False
+
+    @classmethod
+    def setting_names(cls) -> list[str]:
+        return sorted(cls.model_fields, key=lambda name: name == "alone")
 
 
 def _moved(x: Value, kind: Move, move: Value, at_inference: Value) -> Value:
     """Joins the moves that made x, if geometric layers did."""
-    moves: tuple[Move, ...] = ()
-    inputs: tuple[Value, ...] = (x,)
-    earlier = x.node.inputs[0].node if isinstance(x.op, ByMode) else None
+    resample = Resample((kind,), at_inference.shape[2:])
+    earlier = x.node.inputs[0] if isinstance(x.op, ByMode) else None
     if earlier and isinstance(earlier.op, Resample) and len(earlier.op.moves) < _MOST_MOVES:
-        moves, inputs = earlier.op.moves, earlier.inputs
-    height, width = at_inference.shape[2:]
-    return ByMode()(Resample((*moves, kind), (height, width))(*inputs, move), at_inference)
+        return ByMode()(resample.after(earlier, move), at_inference)
+    return ByMode()(resample(x, move), at_inference)
+
+
+def motion_of(node: Node) -> Motion | None:
+    """What targets must follow, if this node is the result of a geometric layer."""
+    step = node.origin
+    if not (isinstance(node.op, ByMode) and step and isinstance(step.settings, Geometric)):
+        return None
+    resample, before = node.inputs[0].node, step.inputs[0].shape[2:]
+    if step.settings.alone or not isinstance(resample.op, Resample):
+        return None
+    kinds, move = resample.op.moves, resample.inputs[-1]
+    return Motion(step, kinds[-1], move, before, resample.op.size, len(kinds) > 1)
 
 
 def _affine(constant: list[float], *terms: tuple[Value, list[float]]) -> Value:
@@ -67,6 +95,9 @@ class RandomMirror(Geometric):
     def apply(self, site: Site, x: Value) -> Value:
         mirrored = cast(binary("Greater", self.draws(site, x, 1), 0))
         return _moved(x, "pixels", _affine(_STILL, (mirrored, [-2, 0, 0, 0, 0, 0])), x)
+
+    def idle(self, x: Value) -> str | None:
+        return f"{x} is one pixel wide" if x.shape[3] == 1 else None
 
 
 class RandomCrop(Geometric):
@@ -99,6 +130,15 @@ class RandomCrop(Geometric):
         move = _affine(_STILL, (right, [0, 0, 1, 0, 0, 0]), (down, [0, 0, 0, 0, 0, 1]))
         return _moved(x, "pixels", move, centre)
 
+    def idle(self, x: Value) -> str | None:
+        no_room = self.pair("size") == list(x.shape[2:]) and self.pair("pad") == [0, 0]
+        return f"{x} has no pixels to spare" if no_room else None
+
+    def idle_help(self, x: Value) -> str:
+        return (
+            f"write `random_crop({literal(self.size)}, pad = 4)` to shift the images, or give it larger ones"
+        )
+
     def pair(self, setting: str) -> list[Dim]:
         """`size` or `pad`, for the height and the width."""
         value = getattr(self, setting)
@@ -130,6 +170,9 @@ class RandomShear(Geometric):
         angle = self.draws(site, x, 1) * math.radians(self.degrees)
         slope = unary("Sin", angle) / unary("Cos", angle)
         return _moved(x, "affine", _affine(_STILL, (slope, [0, 1, 0, 0, 0, 0])), x) if self.degrees else x
+
+    def idle(self, x: Value) -> str | None:
+        return f"{x} is one pixel high" if x.shape[2] == 1 else super().idle(x)
 
 
 class RandomWarp(Geometric):

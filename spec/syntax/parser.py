@@ -36,31 +36,32 @@ _FIELD = re.compile(r"\{([^{}]*)\}")
 _LONE_EXPRESSION = "const _ = "
 
 _reading: ContextVar[Source] = ContextVar("reading")
-# Where in the source the text that Lark is reading starts. It is 0 except in a label's field.
+# Where in the source the text that Lark is reading starts. It is 0 except in an option or a label's field.
 _offset: ContextVar[int] = ContextVar("offset", default=0)
 
 
 @without_collection()
-def parse(source: Source, most_tokens: int | None = None) -> ast.File:
-    """Raises SpecError with the first syntax error of each statement."""
+def parse(source: Source, most_tokens: int | None = None, prefix: str = "") -> ast.File:
+    """Raises SpecError with the first syntax error of each statement. `prefix` is read ahead of the text."""
     _reading.set(source)
+    _offset.set(-len(prefix))
     try:
         tokens = _count_tokens(source, limits.TOKENS if most_tokens is None else most_tokens)
-        items: Any = lark().parse(source.text)
+        items: Any = lark().parse(prefix + source.text)
         definitions = [item for item in items if isinstance(item, ast.Definition)]
         for definition in definitions:
             _check_nesting(definition)
     except Problem as problem:
         raise SpecError([problem.at(Span(source, 0, 0))]) from None
     except UnexpectedInput as error:
-        raise SpecError(_syntax_errors(source, error)) from None
+        raise SpecError([] if prefix else _syntax_errors(source, error)) from None
     return ast.File(source, [item for item in items if isinstance(item, ast.Import)], definitions, tokens)
 
 
-def parse_expression(text: str) -> Expr | None:
-    """The text of a `--set` option, if it is one expression."""
+def parse_expression(text: str, name: str = "--set") -> Expr | None:
+    """The text of an option, if it is one expression. Its spans point into that text, called `name`."""
     try:
-        file = parse(Source("--set", _LONE_EXPRESSION + text))
+        file = parse(Source(name, text), prefix=_LONE_EXPRESSION)
     except SpecError:
         return None
     return file.definitions[0].value if len(file.definitions) == 1 and not file.imports else None

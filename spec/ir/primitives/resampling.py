@@ -6,12 +6,13 @@ input that is shown there, so moves in a row compose and the image is read once.
 
 import itertools
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Literal, TypeAlias
 
-from netc.spec.ir.dims import Dim
+from netc.spec.ir.dims import Dim, Shape
 from netc.spec.ir.graph import Gradients, Node, Primitive, Type, Value, Writer, primitive
 from netc.spec.ir.primitives.elementwise import binary, cast, unary
-from netc.spec.ir.primitives.indexing import Gather, ScatterAdd
+from netc.spec.ir.primitives.indexing import Gather, Pick, ScatterAdd
 from netc.spec.ir.primitives.leaves import Constant, Iota, scalar
 from netc.spec.ir.primitives.movement import along, broadcast, concat, reshape, split, stack, swap_axes, zeros
 from netc.spec.ir.primitives.products import matmul
@@ -27,11 +28,20 @@ _WAVE_LATTICE = 17
 
 @primitive
 class Resample(Primitive):
-    """An image [N, C, H, W] after the moves that are its other inputs. Outside it lie zeros."""
+    """An image [N, C, H, W] after the moves that are its other inputs."""
 
     moves: tuple[Move, ...]
     # The result's height and width.
-    size: tuple[Dim, Dim]
+    size: Shape
+    # Outside the image lie copies of its edge, or else zeros.
+    repeats_edge: bool = False
+    # Whether pixels are taken as they are, rather than blended. It needs `repeats_edge`.
+    nearest: bool = False
+
+    def after(self, y: Value, move: Value) -> Value:
+        """This resampling of `y`, joined with the one that made `y`."""
+        assert isinstance(y.op, Resample)
+        return replace(self, moves=y.op.moves + self.moves)(*y.node.inputs, move)
 
     def types(self, x: Value, *moves: Value) -> Sequence[Type]:
         return [(x.dtype, (*x.shape[:2], *self.size))]
@@ -63,7 +73,7 @@ class Resample(Primitive):
             rows += reshape(Iota(batch * channels)() * before, (batch, channels, 1))
             x = swap_axes(Gather(0)(reshape(x, (batch * channels * before, width)), rows))
             masks.append(reshape(mask, (batch, 1, 1, size)))
-        return x * (swap_axes(masks[0]) * masks[1])
+        return x if self.repeats_edge else x * (swap_axes(masks[0]) * masks[1])
 
     def _interpolated(self, x: Value, moves: Sequence[Value]) -> Value:
         count = _WAVE_LATTICE if "waves" in self.moves else 2
@@ -75,10 +85,42 @@ class Resample(Primitive):
         across = matmul(reshape(places, (batch, 2 * count, count)), swap_axes(_hats(columns, count)))
         across = swap_axes(reshape(across, (batch, 2, count * columns)))
         grid = matmul(_hats(rows, count), reshape(across, (batch, count, 2 * columns)))
-        return GridSample()(x, reshape(grid, (batch, rows, columns, 2)))
+        grid = reshape(grid, (batch, rows, columns, 2))
+        if self.nearest:
+            return _nearest(x, grid)
+        if self.repeats_edge:
+            last_centre = 1 - 1 / extent(*x.shape[2:])
+            grid = binary("Max", binary("Min", grid, last_centre), -last_centre)
+        return GridSample()(x, grid)
 
     def across(self, node: Node) -> Iterable[Dim]:
         return (*node.inputs[0].shape[2:], *self.size)
+
+
+@primitive
+class AllInside(Primitive):
+    """A mask of ones [N, 1, H, W] for an image. Reading the image lets it take on a mask that comes later."""
+
+    def types(self, x: Value) -> Sequence[Type]:
+        return [("float32", (x.shape[0], 1, *x.shape[2:]))]
+
+    def expand(self, x: Value) -> Value:
+        return broadcast(scalar(1), self.types(x)[0][1])
+
+
+def _nearest(x: Value, grid: Value) -> Value:
+    """The pixel under each place of the grid. Indices keep int64 labels exact, as GridSample would not."""
+    batch, channels, height, width = x.shape
+    count = grid.shape[1] * grid.shape[2]
+    xs, ys = split(swap_axes(reshape(grid, (batch, count, 2))), [1, 1], 1)
+    # Places on the border between two pixels all go one way, whatever the rounding.
+    row, column = (
+        _inside(unary("Floor", (places + 1) * (scalar(size) / 2) + 0.01), size)[0]
+        for places, size in ((ys, height), (xs, width))
+    )
+    indices = broadcast(row * width + column, (batch, channels, count))
+    picked = Pick(2)(reshape(x, (batch, channels, height * width)), indices)
+    return reshape(picked, (batch, channels, *grid.shape[1:3]))
 
 
 def extent(height: Dim, width: Dim) -> Value:

@@ -5,8 +5,9 @@ import pytest
 
 import netc
 from netc.compiler import pipeline
+from netc.compiler.passes.finish import finish
 from netc.compiler.passes.modes import resolve
-from netc.runtime.backend.builder import Builder
+from netc.runtime.backend.engine import Engine
 from netc.spec.ir.graph import Graph
 from netc.spec.ir.primitives.resampling import GridSample
 from netc.spec.loader import load_text
@@ -27,7 +28,7 @@ def training_graph(net):
 
 def varied(layers, x, seed=0, first=0, shape=None):
     net = net_of(layers, shape or "[N, {}, {}, {}]".format(*x.shape[1:]))
-    session = Builder("cpu", "portable").session(training_graph(net), {}, {}, 1)
+    session = Engine().session(training_graph(net), {})
     return session.run({"x": x, "seed": np.array(seed), "first": np.array(first)})["y"]
 
 
@@ -86,7 +87,7 @@ def test_a_row_of_moves_is_one_resampling_as_in_pytorch():
     grid = np.einsum("nij,njhw->nhwi", matrices(layers, 6), places(6, 11, 15)) / np.float32([7.5, 5.5])
     expected = torch.nn.functional.grid_sample(torch.tensor(x), torch.tensor(grid), align_corners=False)
     np.testing.assert_allclose(varied(layers, x), expected, atol=1e-3)
-    nodes = pipeline.finish(training_graph(net_of(GEOMETRIC, "[N, 3, H, W]"))).nodes()
+    nodes = finish(training_graph(net_of(GEOMETRIC, "[N, 3, H, W]"))).nodes()
     assert sum(isinstance(node.op, GridSample) for node in nodes) == 1
 
 
@@ -146,12 +147,12 @@ def test_inference_takes_the_centre(shape):
 def test_gradients_pass_through(target, size, layers):
     net = load_text(f"""net n {{
       input x: [N, 2, {size}]
-      target t: [N, 3, 9, 8]
+      target t: [N, 3, {size}]
       output y = x -> conv(3, 3, pad = 1) -> {layers}
       loss [y, t] -> mse
     }}""")
-    session = Builder().load(pipeline.gradient_graph(net, wrt=["x"], target=target, batch=3), {}, 1)
-    arrays = {"x": noise(3, 2, 10, 11), "t": noise(3, 3, 9, 8), "seed": np.array(5)}
+    session = Engine().load(pipeline.gradient_graph(net, wrt=["x"], target=target, batch=3), {}, 1)
+    arrays = {"x": noise(3, 2, 10, 11), "t": noise(3, 3, 10, 11), "seed": np.array(5)}
     arrays |= {name: noise(*value.shape) for name, value in net.weights.items()}
     found = session.run(arrays)
     for name in ("x", "conv1.weight"):
@@ -164,8 +165,8 @@ def test_gradients_pass_through(target, size, layers):
 def test_they_train_inside_a_scan_and_on_any_channels():
     net = netc.parse("""
       block cell { input x  input h
-        seen = x -> random_rotate(9) -> random_mirror -> pca_color -> conv(2, 1)
-        new = (h + seen) -> random_crop(4, pad = 1)
+        seen = x -> random_rotate(9, alone = true) -> random_mirror(alone = true) -> pca_color -> conv(2, 1)
+        new = (h + seen) -> random_crop(4, pad = 1, alone = true)
         output new  output new }
       net video { input x: [N, T, 2, 4, 4]  target t: [N, T, 2, 4, 4]
         output y = x -> scan(cell, state = [[2, 4, 4]])  loss [y, t] -> mse }""")
