@@ -16,7 +16,7 @@ from PIL import Image, ImageOps
 
 from netc.compiler.passes.modes import resolve
 from netc.compiler.passes.rewrite import rewrite
-from netc.runtime.backend.builder import Builder
+from netc.runtime.backend.engine import Engine
 from netc.runtime.schema.signature import Signature
 from netc.spec.ir.graph import Graph
 from netc.spec.ir.primitives.leaves import scalar
@@ -100,7 +100,8 @@ def in_netc(layers, pixels, size):
     )
     graph = Graph("n", net.inputs | {"seed": net.seed}, net.outputs)
     graph = resolve(rewrite(graph, None, {net.first_example: scalar(0, "int64")}), training=True)
-    session, signature = Builder().session(graph, {}, {}, 1), Signature.of(net)
+    engine = Engine(target="cpu")
+    session, signature = engine.load(engine.lower(graph, {}, 1).graph, {}, 1), Signature.of(net)
     x = pixels.transpose(0, 3, 1, 2).copy()
     return lambda: session.run(signature.convert({"x": x}) | {"seed": np.array(random.getrandbits(60))})
 

@@ -33,7 +33,7 @@ def core_count() -> int:
 
 
 def has_avx512() -> bool:
-    from numpy._core._multiarray_umath import __cpu_features__
+    from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found]
 
     return bool(__cpu_features__.get("AVX512F"))
 

@@ -96,11 +96,17 @@ def test_colour_components_are_measured_stored_and_used(cli, tmp_path):
         (SMALL, "conv(3, 1)", "`conv` is no augmentation"),
         (SMALL.replace("16, 16]", "16]"), "random_mirror", "is for images"),
         (
-            """net n { input x: [N, 1, 4, 4]  target t: [N, 1, 4, 4]
-              output y = x -> conv(1, 1)  loss [y, t] -> mse }""",
+            """net n { input x: [N, 1, 4, 4]  target t: [N, 3, 2]
+              output y = x -> flatten -> dense(6) -> reshape([N, 3, 2])  loss [y, t] -> mse }""",
             "random_mirror",
-            "not those of the target `t`",
+            "`t` cannot move with it",
         ),
+        (SMALL, "random_mirror -> random_rotate(400)", "--augment:1:32"),
+        (SMALL, "[random_mirror, random_rotate(3)]", "must give one image"),
+        (SMALL, "random_crop(M)", "unknown name `M`"),
+        (SMALL, "3", "applies a layer"),
+        (SMALL, "for i in range(10 ** 9) { random_mirror }", "past the limit"),
+        (SMALL.replace("3, 16, 16]", "16, 16, 3]"), "random_mirror", "takes images as [N, C, H, W]"),
     ],
 )
 def test_mistakes(cli, tmp_path, text, layers, said):
