@@ -21,7 +21,7 @@ FAMILIES = {
     "logic": "where logical_and logical_or logical_not cast",
     "shapes": "flatten unsqueeze squeeze reshape transpose split repeat expect",
     "indexing": "slice select flip roll gather take_along",
-    "recurrent": "rnn gru lstm scan",
+    "recurrent": "padded rnn gru lstm scan",
     "attention": "attention dot_attention",
     "positions": "learned_positions sinusoidal_positions rotary_positions",
     "noise": "dropout drop_path random_normal",

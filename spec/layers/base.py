@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, ClassVar, Protocol
+from typing import ClassVar, Protocol
 
 from pydantic import BaseModel, ConfigDict
 
@@ -11,8 +11,6 @@ from netc.spec.ir.dims import Dim, Shape
 from netc.spec.ir.graph import Value
 from netc.spec.ir.primitives.leaves import Init
 from netc.spec.ir.task import Kind
-
-LAYERS: dict[str, type["Layer"]] = {}
 
 
 class Loop(Protocol):
@@ -82,11 +80,6 @@ class Layer(BaseModel):
     # Whether `apply` keeps the padding out of its result by itself. For other layers, `spec.padding` does.
     masks_padding: ClassVar[bool] = False
     apply: ClassVar[Callable[..., Value | Sequence[Value]]]
-
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        if "name" in vars(cls) and hasattr(cls, "apply"):
-            LAYERS[cls.name] = cls
 
     @classmethod
     def setting_names(cls) -> list[str]:
