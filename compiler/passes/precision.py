@@ -3,6 +3,7 @@
 from netc.compiler.passes.constant_folding import ConstantAnalysis
 from netc.compiler.passes.rewrite import Results, eliminate_common_subexpressions, rewrite
 from netc.spec.ir.graph import Graph, Node, Value, trace
+from netc.spec.ir.primitives.activations import Elu, HardSigmoid, HardSwish
 from netc.spec.ir.primitives.convolution import Conv, ConvTranspose
 from netc.spec.ir.primitives.elementwise import Binary, Cast, LeakyRelu, Unary
 from netc.spec.ir.primitives.leaves import Weight
@@ -10,10 +11,15 @@ from netc.spec.ir.primitives.movement import Broadcast, Concat, Reshape, Slice, 
 from netc.spec.ir.primitives.pooling import AvgPool, MaxPool, Upsample
 from netc.spec.ir.primitives.products import Linear, MatMul
 from netc.spec.ir.primitives.recurrent import FusedRecurrent
+from netc.spec.ir.primitives.resizing import PixelShuffle
+from netc.spec.ir.primitives.strides import EdgePad, Flip, StridedSlice
 
 _WEIGHTED = (Conv, ConvTranspose, Linear, FusedRecurrent)
 # These make no value much larger than their inputs are.
-_HARMLESS = (Reshape, Transpose, Broadcast, Concat, Split, Slice, MaxPool, AvgPool, Upsample, LeakyRelu)
+_HARMLESS = (
+    *(Reshape, Transpose, Broadcast, Concat, Split, Slice, StridedSlice, Flip, EdgePad, PixelShuffle),
+    *(MaxPool, AvgPool, Upsample, LeakyRelu, HardSigmoid, HardSwish, Elu),
+)
 _HARMLESS_FUNCTIONS = ("Relu", "Sigmoid", "Tanh", "Abs", "Add", "Sub", "Max", "Min")
 
 
