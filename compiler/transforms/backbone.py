@@ -97,8 +97,10 @@ def _trimmed(net: CheckedNet) -> CheckedNet:
     inputs, weights = (
         {name: x for name, x in side.items() if x in read} for side in (net.inputs, net.weights)
     )
-    ranges = [limits for limits in net.ranges if limits.name in inputs or limits.name in net.targets]
-    return replace(net, inputs=inputs, weights=weights, ranges=ranges)
+    names = inputs | net.targets | net.outputs
+    ranges = [limits for limits in net.ranges if limits.name in names]
+    padded = {name: lengths for name, lengths in net.padded.items() if lengths in inputs and name in names}
+    return replace(net, inputs=inputs, weights=weights, ranges=ranges, padded=padded)
 
 
 def _macs(net: CheckedNet) -> int:

@@ -60,7 +60,13 @@ class Alignment:
         frame = _latest(self._of(x).frame for x in leaders)
         if frame is None:
             return operands
-        return [self.in_frame(x, frame) if isinstance(x, Value) else x for x in operands]
+        moved = [self.in_frame(x, frame) if isinstance(x, Value) else x for x in operands]
+        sizes = {x.shape[-2:] for x in leaders if self.frame(x) is frame}
+        for old, new in zip(operands, moved, strict=True):
+            if new is not old and old.shape[-2:] in sizes and new.shape[-2:] not in sizes:
+                reason = f"{old} has the size of the crop already, where it needs that of the whole image"
+                raise _refusal(self._of(old).source or old, frame, reason)
+        return moved
 
     def frame(self, x: Value) -> Motion | None:
         return self._of(x).frame
@@ -230,8 +236,7 @@ def _may_be_image(source: Value, motion: Motion) -> bool:
 
 
 def _name(source: Value) -> str:
-    assert isinstance(source.op, Input)
-    return source.op.name
+    return source.op.name if isinstance(source.op, Input) else ""
 
 
 def _called(source: Value) -> str:

@@ -4,7 +4,7 @@ from photo_samples import ANY_SIZE, SMALL, history, printed, stock_session, succ
 from PIL import Image
 
 import netc
-from netc.compiler.transforms.augmentation import augmented
+from netc.compiler.transforms.augmentation import augmented, color_nodes
 from netc.runtime.data.sources import read_training
 from netc.runtime.weights.loading import load_weights
 from netc.spec.loader import load, load_text
@@ -15,6 +15,10 @@ LAYERS = "random_mirror -> random_crop(16) -> random_rotate(10) -> pca_color"
 def test_no_weight_changes_its_name():
     net = load("zoo:googlenet")
     assert list(augmented(net, LAYERS.replace("16", "224")).weights) == list(net.weights)
+
+
+def test_measured_colours_stay_under_the_path_that_stored_weights_have():
+    assert list(color_nodes(augmented(load_text(SMALL), LAYERS))) == ["augment_image.4"]
 
 
 @pytest.mark.parametrize("text", [SMALL, ANY_SIZE])

@@ -334,6 +334,7 @@ MOVED = "output y = image -> random_rotate(20) -> conv(2, 1)\n"
         ("output y = image + (image -> random_mirror -> conv(3, 1))", "those of `image`"),
         ("output y = (image -> random_mirror) - (image -> random_mirror)", "has been moved by"),
         (MOVED + "target t: [N, 8, 8, 2]  loss [y -> transpose([0, 2, 3, 1]), t] -> mse", "does not end in"),
+        ("target t: [N, 3, 4, 4]  output y = image -> random_crop(4)  loss [y, t] -> mse", "crop already"),
         (MOVED + "target t: [N, 128]  loss [y -> flatten, t] -> mse", "does not end in"),
         (
             MOVED + "target t: int64[N, 64]\n"
