@@ -47,7 +47,8 @@ def split_backbone(net: CheckedNet, frozen: Collection[str]) -> BackboneSplit | 
         return None
     frozen, batch = with_statistics(net, frozen), dims.symbol(net.batch)
     net = replace(net, updates={name: new for name, new in net.updates.items() if name not in frozen})
-    crossing = _crossing(net, frozen)
+    buffers = {name for name, new in net.updates.items() if new is net.weights[name]}
+    crossing = _crossing(net, frozen | buffers)
     if not crossing:
         return None
     widths = [dims.product(value.shape[1:]) for value in crossing]

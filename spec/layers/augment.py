@@ -1,7 +1,7 @@
 """Layers that vary each image at random in training. At inference they do nothing, or crop the centre."""
 
 import math
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from pydantic import Field
 
@@ -50,6 +50,7 @@ class Augmentation(Layer):
 class Geometric(Augmentation):
     """One that moves pixels. Targets with a value for each pixel move along, unless it is `alone`."""
 
+    moves_pixels: ClassVar[bool] = True
     alone: Flag = False
 
     @classmethod

@@ -43,6 +43,8 @@ class Motion:
 class Follow(Primitive):
     """A tensor [N, ..., H, W] after an image's motions. The checker replaces it by `resampled`."""
 
+    # By this the checker knows it, without loading this module for every net.
+    moves_pixels = True
     motions: Sequence[Motion]
     # For each motion: the tensor's pixels per pixel of the image, and its size afterwards.
     scales: Sequence[Fraction]
