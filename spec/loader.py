@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from netc.spec.checker.budget import Budget
+from netc.spec.checker.building.budget import Budget
 from netc.spec.checker.nets import Request, build_net
 from netc.spec.diagnostics.diagnostic import Diagnostic, SpecError, ordered
 from netc.spec.diagnostics.suggest import did_you_mean

@@ -7,7 +7,7 @@ import os
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from netc.spec.checker.names import Resolver, show_cycle
+from netc.spec.checker.language.names import Resolver, show_cycle
 from netc.spec.diagnostics import limits
 from netc.spec.diagnostics.diagnostic import Code, Diagnostic, Problem, SpecError, past_limit, too_many_errors
 from netc.spec.diagnostics.source import Source, Span

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Literal, NamedTuple
 
 from netc.editor.analysis import definition_documentation, layer_documentation, signature
-from netc.spec.checker.functions import FUNCTIONS
+from netc.spec.checker.language.functions import FUNCTIONS
 from netc.spec.layers import LAYERS
 from netc.spec.syntax import ast
 

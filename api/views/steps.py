@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
-from netc.spec.checker.values import BlockCall, Bound, Builtin, Shared, Uncalled
+from netc.spec.checker.language.values import BlockCall, Bound, Builtin, Shared, Uncalled
 from netc.spec.ir.dims import Symbolic
 from netc.spec.ir.graph import Node, Value, trace
 from netc.spec.ir.net import Step

@@ -15,13 +15,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from netc.compiler.transforms.net_edits import replace_values
-from netc.spec.checker.alignment import Alignment, with_followers
-from netc.spec.checker.budget import Budget, Stop
-from netc.spec.checker.build import Build
-from netc.spec.checker.evaluator import Evaluator
-from netc.spec.checker.outside_pixels import update_steps
-from netc.spec.checker.pitfalls import channels_last
-from netc.spec.checker.values import Env, Scope
+from netc.spec.checker.building.alignment import Alignment, with_followers
+from netc.spec.checker.building.budget import Budget, Stop
+from netc.spec.checker.building.build import Build
+from netc.spec.checker.building.outside_pixels import update_steps
+from netc.spec.checker.evaluation.evaluator import Evaluator
+from netc.spec.checker.evaluation.pitfalls import channels_last
+from netc.spec.checker.language.values import Env, Scope
 from netc.spec.diagnostics.diagnostic import Problem, SpecError
 from netc.spec.diagnostics.source import Source
 from netc.spec.ir import dims

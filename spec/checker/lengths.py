@@ -1,7 +1,7 @@
 """Masks the padding of a finished build, and limits its lengths."""
 
-from netc.spec.checker.build import Build
-from netc.spec.checker.ranges import input_ranges
+from netc.spec.checker.building.build import Build
+from netc.spec.checker.building.ranges import input_ranges
 from netc.spec.diagnostics.diagnostic import Problem
 from netc.spec.ir.net import Range
 from netc.spec.ir.primitives.leaves import Input

@@ -1,6 +1,6 @@
 """Warnings about a whole net: mistakes that would run without complaint."""
 
-from netc.spec.checker.build import Build
+from netc.spec.checker.building.build import Build
 from netc.spec.diagnostics.diagnostic import Problem
 from netc.spec.ir.graph import Value
 

@@ -6,16 +6,18 @@ import numbers
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
-from netc.spec.checker import lints, operators, patterns
-from netc.spec.checker.arguments import Given
-from netc.spec.checker.bodies import SizeOf, run_definition
-from netc.spec.checker.budget import Budget, Stop
-from netc.spec.checker.build import Build
-from netc.spec.checker.evaluator import Evaluator
-from netc.spec.checker.functions import checked_length
-from netc.spec.checker.names import is_builtin
+from netc.spec.checker import lints
+from netc.spec.checker.building.budget import Budget, Stop
+from netc.spec.checker.building.build import Build
+from netc.spec.checker.evaluation import patterns
+from netc.spec.checker.evaluation.bodies import SizeOf, run_definition
+from netc.spec.checker.evaluation.evaluator import Evaluator
+from netc.spec.checker.language import operators
+from netc.spec.checker.language.arguments import Given
+from netc.spec.checker.language.functions import checked_length
+from netc.spec.checker.language.names import is_builtin
+from netc.spec.checker.language.values import FAILED, BlockCall, Env, Scope, Uncalled
 from netc.spec.checker.tasks import task_of
-from netc.spec.checker.values import FAILED, BlockCall, Env, Scope, Uncalled
 from netc.spec.diagnostics import limits
 from netc.spec.diagnostics.diagnostic import Diagnostic, Problem, past_limit
 from netc.spec.diagnostics.suggest import did_you_mean

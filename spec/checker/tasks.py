@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from netc.spec.checker.build import Build
+from netc.spec.checker.building.build import Build
 from netc.spec.ir.graph import Value, trace
 from netc.spec.ir.primitives.elementwise import Cast, Unary
 from netc.spec.ir.primitives.movement import Reshape, Slice, Transpose

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, get_args
 
 from netc.spec.diagnostics import limits
+from netc.spec.diagnostics.render import render_full
 from netc.spec.diagnostics.source import Span
 from netc.spec.support.errors import NetcError
 
@@ -95,8 +96,6 @@ class SpecError(NetcError):
     """A spec has errors. `diagnostics` holds them, with any warnings."""
 
     def __init__(self, diagnostics: Sequence[Diagnostic]) -> None:
-        from netc.spec.diagnostics.render import render_full
-
         super().__init__(render_full(diagnostics))
         self.diagnostics = list(diagnostics)
 

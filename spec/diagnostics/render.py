@@ -1,10 +1,15 @@
 """Diagnostics as text for people: the `full` and `concise` formats."""
 
+from __future__ import annotations
+
 import unicodedata
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-from netc.spec.diagnostics.diagnostic import Diagnostic
 from netc.spec.diagnostics.source import Span
+
+if TYPE_CHECKING:
+    from netc.spec.diagnostics.diagnostic import Diagnostic
 
 _WIDEST = 160
 _LONGEST_TEXT = 1_000

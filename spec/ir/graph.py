@@ -154,6 +154,10 @@ class Primitive:
         """The same results from simpler primitives."""
         raise NotImplementedError
 
+    def rebuild(self, inputs: Sequence[Value], rule: Any = None) -> Sequence[Value] | None:
+        """For a primitive with a body: its results on these inputs, with a rewriting rule applied inside."""
+        return None
+
     def emits(self, node: Node) -> bool:
         """Whether `emit` can write this node. If not, it is expanded first."""
         return self.has("emit")
@@ -248,8 +252,6 @@ def replay(
 
     `rule` sees each node with its new inputs, and gives other results or None to keep the primitive.
     """
-    from netc.spec.ir.primitives.scan import Scan
-
     token = _origin.set(None)
     # Nodes run in the order they were made. One left as it was would move ahead of all that are new.
     untouched = True
@@ -258,9 +260,9 @@ def replay(
             _origin.set(node.origin)
             inputs = [replaced.get(value, value) for value in node.inputs]
             results = rule(node, inputs) if rule else None
-            if results is None and isinstance(node.op, Scan):
+            if results is None:
                 results = node.op.rebuild(inputs, rule)
-            elif results is None:
+            if results is None:
                 stays = not inputs or (untouched and tuple(inputs) == node.inputs)
                 results = node.outputs if stays else Node(node.op, inputs).outputs
             untouched = untouched and results is node.outputs

@@ -13,7 +13,7 @@ from netc.spec.ir.dims import Dim
 from netc.spec.ir.graph import Node, Value, as_values, made_by, replay, trace
 from netc.spec.ir.primitives.elementwise import binary
 from netc.spec.ir.primitives.indexing import in_range
-from netc.spec.ir.primitives.scan import Scan, all_nodes
+from netc.spec.ir.primitives.scan import all_nodes
 from netc.spec.padding.analysis import Analysis
 from netc.spec.padding.axes import Length, Tensor
 from netc.spec.padding.masks import Masks
@@ -77,10 +77,8 @@ class Masking:
             results = rule.rewritten(self._masks, [self._tensor(x) for x in node.inputs], self._node)
         elif rule:
             results = self._apply(rule)
-        elif isinstance(node.op, Scan):
-            results = node.op.rebuild(inputs)
         else:
-            results = Node(node.op, inputs).outputs if inputs else node.outputs
+            results = node.op.rebuild(inputs) or (Node(node.op, inputs) if inputs else node).outputs
         self.new.update(zip(node.outputs, as_values(results), strict=True))
         if rule:
             self._note(rule)

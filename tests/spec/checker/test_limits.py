@@ -5,7 +5,7 @@ import heavy_specs
 import pytest
 from heavy_specs import chain
 
-from netc.spec.checker.budget import Budget
+from netc.spec.checker.building.budget import Budget
 from netc.spec.diagnostics import limits
 from netc.spec.diagnostics.render import render_full
 from netc.spec.loader import check, load_text

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from netc.spec.checker.build import Build
-from netc.spec.checker.ranges import input_ranges
-from netc.spec.checker.values import Scope, join_path
+from netc.spec.checker.building.build import Build
+from netc.spec.checker.building.ranges import input_ranges
+from netc.spec.checker.language.values import Scope, join_path
 from netc.spec.diagnostics.diagnostic import Problem, WarningCode
 from netc.spec.ir.dims import Dim, Shape
 from netc.spec.ir.graph import Value, trace

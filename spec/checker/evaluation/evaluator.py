@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from netc.spec.checker import operators, patterns
-from netc.spec.checker.application import Applier
-from netc.spec.checker.arguments import Given, make_layer, match_arguments, tensor_advice
-from netc.spec.checker.build import Build
-from netc.spec.checker.functions import FUNCTIONS, as_list
-from netc.spec.checker.values import (
+from netc.spec.checker.building.build import Build
+from netc.spec.checker.evaluation import patterns
+from netc.spec.checker.evaluation.application import Applier
+from netc.spec.checker.language import operators
+from netc.spec.checker.language.arguments import Given, make_layer, match_arguments, tensor_advice
+from netc.spec.checker.language.functions import FUNCTIONS, as_list
+from netc.spec.checker.language.values import (
     FAILED,
     BlockCall,
     Bound,

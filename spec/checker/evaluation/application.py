@@ -7,11 +7,12 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from netc.spec.checker import operators, pitfalls
-from netc.spec.checker.bodies import run_definition
-from netc.spec.checker.build import check_shape
-from netc.spec.checker.site import CellFailed, LayerSite
-from netc.spec.checker.values import (
+from netc.spec.checker.building.build import check_shape
+from netc.spec.checker.building.site import CellFailed, LayerSite
+from netc.spec.checker.evaluation import pitfalls
+from netc.spec.checker.evaluation.bodies import run_definition
+from netc.spec.checker.language import operators
+from netc.spec.checker.language.values import (
     FAILED,
     BlockCall,
     Bound,
@@ -35,7 +36,7 @@ from netc.spec.ir.net import Step
 from netc.spec.layers import LAYERS, Layer
 
 if TYPE_CHECKING:
-    from netc.spec.checker.evaluator import Evaluator
+    from netc.spec.checker.evaluation.evaluator import Evaluator
 
 
 class Applier:

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Mapping
 
-from netc.spec.checker.build import check_shape
-from netc.spec.checker.names import is_wildcard, size_pattern
-from netc.spec.checker.values import FAILED, Env, describe, is_size
+from netc.spec.checker.building.build import check_shape
+from netc.spec.checker.language.names import is_wildcard, size_pattern
+from netc.spec.checker.language.values import FAILED, Env, describe, is_size
 from netc.spec.diagnostics import limits
 from netc.spec.diagnostics.diagnostic import Code, Problem, past_limit
 from netc.spec.diagnostics.source import quoted

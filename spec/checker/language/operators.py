@@ -5,8 +5,8 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from netc.spec.checker.functions import checked_length
-from netc.spec.checker.values import LayerValue, Uncalled, describe, is_layer, is_number, is_size
+from netc.spec.checker.language.functions import checked_length
+from netc.spec.checker.language.values import LayerValue, Uncalled, describe, is_layer, is_number, is_size
 from netc.spec.diagnostics import limits
 from netc.spec.diagnostics.diagnostic import Problem, past_limit
 from netc.spec.ir import dims

@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from netc.spec.checker.outside_pixels import rewritten, without_outside_pixels
+from netc.spec.checker.building.outside_pixels import rewritten, without_outside_pixels
 from netc.spec.diagnostics.diagnostic import Problem
 from netc.spec.ir import dims
 from netc.spec.ir.graph import Node, Value, replay, trace

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from netc.spec.checker.alignment import Alignment
-from netc.spec.checker.budget import Budget, Stop
-from netc.spec.checker.origins import explain_sizes
+from netc.spec.checker.building.alignment import Alignment
+from netc.spec.checker.building.budget import Budget, Stop
+from netc.spec.checker.building.origins import explain_sizes
 from netc.spec.diagnostics import limits
 from netc.spec.diagnostics.diagnostic import WARNING_CODES, Diagnostic, Problem, past_limit, too_many_errors
 from netc.spec.diagnostics.source import Span
@@ -19,7 +19,7 @@ from netc.spec.ir.primitives.leaves import Init, Input, Weight
 from netc.spec.padding.axes import Declaration
 
 if TYPE_CHECKING:
-    from netc.spec.checker.site import OpenLoop
+    from netc.spec.checker.building.site import OpenLoop
 
 _SHOWN_CALLS = 6
 _MOST_WARNINGS = 200

@@ -1,6 +1,6 @@
 """Recognises two habits from other libraries that give a well-formed net, but not the one that was meant."""
 
-from netc.spec.checker.values import Builtin
+from netc.spec.checker.language.values import Builtin
 from netc.spec.diagnostics.diagnostic import Problem
 from netc.spec.ir import dims
 from netc.spec.ir.graph import Value

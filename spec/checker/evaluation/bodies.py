@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from netc.spec.checker import operators, patterns
-from netc.spec.checker.arguments import make_layer
-from netc.spec.checker.functions import checked_length
-from netc.spec.checker.values import (
+from netc.spec.checker.evaluation import patterns
+from netc.spec.checker.language import operators
+from netc.spec.checker.language.arguments import make_layer
+from netc.spec.checker.language.functions import checked_length
+from netc.spec.checker.language.values import (
     FAILED,
     BlockCall,
     Bound,
@@ -32,7 +33,7 @@ from netc.spec.syntax import ast
 from netc.spec.syntax.ast import Statement
 
 if TYPE_CHECKING:
-    from netc.spec.checker.evaluator import Evaluator
+    from netc.spec.checker.evaluation.evaluator import Evaluator
 
 # Gives the size that a name in the compiled net's inputs stands for.
 SizeOf = Callable[[str], Dim]

@@ -7,8 +7,8 @@ from graphlib import CycleError, TopologicalSorter
 from itertools import chain
 from typing import TYPE_CHECKING
 
-from netc.spec.checker.arguments import unknown_setting
-from netc.spec.checker.functions import FUNCTIONS
+from netc.spec.checker.language.arguments import unknown_setting
+from netc.spec.checker.language.functions import FUNCTIONS
 from netc.spec.diagnostics import limits
 from netc.spec.diagnostics.diagnostic import Code, Diagnostic
 from netc.spec.diagnostics.source import Span

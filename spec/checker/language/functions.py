@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from netc.spec.checker.values import Function, describe, is_number
+from netc.spec.checker.language.values import Function, describe, is_number
 from netc.spec.diagnostics import limits
 from netc.spec.diagnostics.diagnostic import Problem, past_limit
 from netc.spec.ir import dims

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 
 from pydantic import ValidationError
 
-from netc.spec.checker.values import Series, describe, is_data, is_size
+from netc.spec.checker.language.values import Series, describe, is_data, is_size
 from netc.spec.diagnostics.diagnostic import Problem
 from netc.spec.diagnostics.source import Span, quoted
 from netc.spec.diagnostics.suggest import closest, did_you_mean

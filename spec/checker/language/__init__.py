@@ -1,0 +1,1 @@
+"""The language's names, values, operators and functions. Takes syntax and values, and needs no build."""
