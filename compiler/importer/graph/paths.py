@@ -1,0 +1,37 @@
+"""Where in the original net a layer stood, which is what the names of its weights start with."""
+
+from collections.abc import Iterable, Sequence
+
+from netc.compiler.importer.graph.terms import Path, Term
+
+
+def named_path(term: Term) -> Path:
+    """From the real name of one of its weights; empty if none has one."""
+    for key, const in term.weights.items():
+        if const.named:
+            parts = const.name.split(".")
+            own = len(key.split(".")) if const.name.endswith(f".{key}") else 1
+            return tuple(parts[:-own] or ([] if term.scope else parts))
+    return ()
+
+
+def path_of(term: Term) -> Path:
+    return named_path(term) or term.scope or ()
+
+
+def common_path(paths: Iterable[Path]) -> Path:
+    first, *others = paths
+    for other in others:
+        first = first[
+            : next((i for i, (a, b) in enumerate(zip(first, other, strict=False)) if a != b), len(other))
+        ]
+    return first
+
+
+def before_weights(terms: Sequence[Term]) -> set[Term]:
+    """Those of the terms, given in order, that no layer with weights leads to: inputs, masks, tables."""
+    found: set[Term] = set()
+    for term in terms:
+        if (not term.weights or term.op == "param") and found.issuperset(term.operands):
+            found.add(term)
+    return found

@@ -1,0 +1,1 @@
+"""Rules that find the layers which an exporter took apart. Terms in, fewer terms out."""

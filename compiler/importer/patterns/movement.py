@@ -1,0 +1,156 @@
+"""Shortens runs of reshapes, transposes and slices, by following where each element goes."""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from netc.compiler.importer.graph.building import reshape, transpose
+from netc.compiler.importer.graph.evaluation import MOVEMENT
+from netc.compiler.importer.graph.terms import Rule, Term, Uses, call
+from netc.spec.ir import dims
+from netc.spec.ir.dims import Symbolic
+
+_LONGEST_RUN = 12
+_MOST_ELEMENTS = 4_000_000
+_PRIMES = (3, 5, 7, 11, 13, 17, 19, 23)
+
+
+def runs_back(term: Term, ops: Sequence[str]) -> Iterator[list[Term]]:
+    """Ever longer runs of such steps that end in the term, each with the tensor that it starts from first."""
+    run = [term]
+    while run[0].op in ops and len(run) <= _LONGEST_RUN:
+        run = [run[0].inputs[0], *run]
+        yield run
+
+
+def followed(
+    source: Term, steps: Sequence[tuple[str, dict[str, Any]]]
+) -> tuple[np.ndarray, np.ndarray] | None:
+    """The source with its elements numbered, and what the steps make of that. Symbolic sizes get values."""
+    names = sorted({name for size in source.shape for name in dims.names(size)})
+    period = math.lcm(*map(dims.period, source.shape))
+    values = {name: prime * period for name, prime in zip(names, _PRIMES, strict=False)}
+
+    def fixed(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [fixed(item) for item in value]
+        return dims.substitute(value, values) if isinstance(value, Symbolic) else value
+
+    try:
+        shape = fixed(source.shape)
+        if not 0 < math.prod(shape) <= _MOST_ELEMENTS:
+            return None
+        numbered = moved = np.arange(math.prod(shape), dtype=np.int32).reshape(shape)
+        for op, settings in steps:
+            moved = MOVEMENT[op](moved, **{name: fixed(value) for name, value in settings.items()})
+    except (ValueError, TypeError, IndexError):
+        # The steps need larger sizes, or others than the source's.
+        return None
+    return numbered, moved
+
+
+def one_transpose(term: Term, uses: Uses) -> Term | None:
+    """Reshapes and transposes that together only reorder the axes."""
+    if term.op in ("reshape", "transpose") and term.inputs[0].op == term.op:
+        x = term.inputs[0]
+        return reshape(x, term.shape) if term.op == "reshape" else transpose(x, term.settings["order"])
+    for source, *run in reversed(list(runs_back(term, ("reshape", "transpose")))[1:]):
+        if sorted(map(str, source.shape)) != sorted(map(str, term.shape)):
+            continue
+        if (found := followed(source, [(step.op, step.settings) for step in run])) is None:
+            continue
+        numbered, moved = found
+        # An axis is known by its size, and by how far apart its first two elements are.
+        before, after = (
+            [(size, int(x[(0,) * axis + (min(1, size - 1),)].flat[0])) for axis, size in enumerate(x.shape)]
+            for x in (np.atleast_1d(numbered), np.atleast_1d(moved))
+        )
+        if source.rank and sorted(before) == sorted(after):
+            free = list(range(source.rank))
+            order = [free.pop([before[axis] for axis in free].index(key)) for key in after]
+            if np.array_equal(numbered.transpose(order), moved):
+                return transpose(source, order)
+    return None
+
+
+def selections(term: Term, uses: Uses) -> Term | None:
+    """A slice of one position whose axis is then dropped; and a choice among one."""
+    x = term.inputs[0] if term.inputs else term
+    if term.op == "select" and x.shape[term.settings["axis"]] == 1:
+        return reshape(x, term.shape)
+    if term.op == "reshape" and x.op == "slice":
+        axis, start = x.settings["axis"], x.settings["start"]
+        if x.shape[axis] == 1 and term.shape == x.shape[:axis] + x.shape[axis + 1 :]:
+            return call("select", x.inputs[0], axis=axis, index=start)
+    return None
+
+
+def rolls(term: Term, uses: Uses) -> Term | None:
+    """The end of an axis, put before its start."""
+    if term.op != "concat" or [x.op for x in term.inputs] != ["slice", "slice"]:
+        return None
+    (end, start), axis = term.inputs, term.settings["axis"]
+    cut = end.settings["start"]
+    if (
+        end.inputs != start.inputs
+        or not isinstance(cut, int)
+        or not isinstance(size := term.shape[axis], int)
+    ):
+        return None
+    wanted = [{"axis": axis, "start": a, "stop": b, "step": 1} for a, b in ((cut, None), (0, cut))]
+    if [end.settings, start.settings] != wanted:
+        return None
+    return call("roll", end.inputs[0], shift=-cut if 2 * cut <= size else size - cut, axis=axis)
+
+
+def growing_concats() -> Rule:
+    """DenseNet joins all earlier results anew for each layer. Each layer can add its own to the last join."""
+    joins: dict[tuple[object, ...], Term] = {}
+
+    def rule(term: Term, uses: Uses) -> Term | None:
+        if term.op != "concat":
+            return None
+        axis, parts = term.settings["axis"], term.inputs
+        earlier = joins.get((axis, *parts[:-1]))
+        joins[axis, *parts] = grown = call("concat", earlier, parts[-1], axis=axis) if earlier else term
+        if earlier is None:
+            return None
+        for join in (earlier, grown):
+            join.scope = join.inputs[-1].module
+        return grown
+
+    return rule
+
+
+def splits(terms: Sequence[Term]) -> Rule:
+    """Slices that share a tensor out among them."""
+    groups: dict[tuple[Term, int], list[Term]] = {}
+    for term in terms:
+        if term.op == "slice" and term.settings["step"] == 1 and isinstance(term.settings["start"], int):
+            groups.setdefault((term.inputs[0], term.settings["axis"]), []).append(term)
+    # Rules see a term on its new operands, so a slice is known by its settings, which stay the same object.
+    places: dict[int, tuple[list[Term], int]] = {}
+    for (x, _), group in groups.items():
+        group.sort(key=lambda part: part.settings["start"])
+        ends = [0, *[part.settings["stop"] for part in group]]
+        if len(group) > 1 and [(p.settings["start"], p.settings["stop"]) for p in group] == list(
+            pairwise(ends)
+        ):
+            if ends[-1] is None and not x.static:
+                places |= {id(part.settings): (group, index) for index, part in enumerate(group)}
+    made: dict[Term, Term] = {}
+
+    def rule(term: Term, uses: Uses) -> Term | None:
+        if id(term.settings) not in places:
+            return None
+        (group, index), axis = places[id(term.settings)], term.settings["axis"]
+        if group[0] not in made:
+            sizes = [part.shape[axis] for part in group]
+            parts = len(sizes) if len(set(sizes)) == 1 else sizes
+            made[group[0]] = call("split", term.inputs[0], parts=parts, axis=axis)
+        return Term("item", [made[group[0]]], {"index": index}, term.types)
+
+    return rule

@@ -1,0 +1,1 @@
+"""From terms to the text of a spec: names for the weights, blocks and loops for what repeats."""

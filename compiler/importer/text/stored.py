@@ -1,0 +1,126 @@
+"""Decides how each constant is kept: written into the spec, or stored with the weights."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from netc.compiler.importer.graph.building import concat, elementwise, reshape
+from netc.compiler.importer.graph.constants import Const
+from netc.compiler.importer.graph.paths import path_of
+from netc.compiler.importer.graph.sizes import Ratio
+from netc.compiler.importer.graph.terms import OPERATORS, Rule, Term, Uses, call, constant, in_order, rewrite
+from netc.compiler.importer.text.names import identifier, unused
+from netc.spec.support.errors import NetcError
+
+# Constants of up to this many numbers are written out.
+_WRITTEN = 8
+# float32 holds every integer up to this.
+_EXACT = 2**24
+
+
+def constants() -> Rule:
+    """A rule that turns the larger constants into `param`s."""
+    params: dict[object, Term] = {}
+
+    def rule(term: Term, uses: Uses) -> Term | None:
+        const = term.const
+        if const is None or (const.symbolic and const.size == 1):
+            return None
+        if const.symbolic:
+            ones = constant([1], const.dtype)
+            parts = [
+                Term("*", [ones, constant([size], const.dtype)], {}, ones.types) for size in const.array.flat
+            ]
+            return reshape(concat([_without_ratios(part) or part for part in parts], 0), const.shape)
+        if const.size <= _WRITTEN and not const.named and not np.isnan(const.array).any():
+            return None
+        if const.named and all(view == "reshape" for view, _ in const.views):
+            const = const.reshaped(const.source.shape or (1,))
+        key = (const.name, const.views) if const.named else term
+        if key not in params:
+            params[key] = _param(const if const.shape else const.reshaped((1,)))
+        y = reshape(params[key], term.shape)
+        return y if const.dtype == "float32" else call("cast", y, type=const.dtype)
+
+    return rule
+
+
+def _param(const: Const) -> Term:
+    if const.dtype == "int64" and np.abs(const.array).max() > _EXACT:
+        raise NetcError(f"the model holds a table of integers above {_EXACT:,}, which netc cannot store")
+    # A mask has few different values, and a weight that was never trained has one.
+    is_mask = const.size > 64 and 1 < len(np.unique(const.array)) <= 3
+    is_statistic = const.name.endswith(("running_mean", "running_var", "inv_freq"))
+    settings: dict[str, object] = {"shape": list(const.shape)}
+    if is_mask or is_statistic or not const.learned:
+        settings["trainable"] = False
+    return Term("param", [], settings, [("float32", const.shape)], {"": const}, scope=())
+
+
+def _without_ratios(term: Term) -> Term | None:
+    for index, x in enumerate(term.inputs):
+        if x.const and x.const.symbolic and isinstance(ratio := x.const.array.flat[0], Ratio):
+            ones = constant(np.ones(x.shape), "float32")
+            top = Term("*", [ones, constant(np.full(x.shape, ratio.top), "float32")], {}, ones.types)
+            inputs = [*term.inputs[:index], elementwise("/", top, ratio.bottom), *term.inputs[index + 1 :]]
+            changed = replace(term, inputs=inputs)
+            return _without_ratios(changed) or changed
+    return None
+
+
+def sizes_as_tensors(term: Term, uses: Uses) -> Term | None:
+    """Only arithmetic takes a size in place of a tensor, and only on one side."""
+    term = _without_ratios(term) or term
+
+    def tensor(x: Term) -> Term:
+        if x.const is None or not x.const.symbolic or x.const.size != 1:
+            return x
+        return Term("*", [constant(np.ones(x.shape), x.dtype), x], {}, x.types)
+
+    beside_tensor = term.op in OPERATORS and term.op != "@" and any(x.const is None for x in term.inputs)
+    return term if beside_tensor else term.reading(tensor)
+
+
+def share_layers(outputs: Sequence[Term], taken: Sequence[str]) -> tuple[list[Term], dict[str, Term]]:
+    """Layers with the same weights become one `shared` layer. Gives the new outputs, and those by name."""
+    groups: dict[object, list[Term]] = {}
+    for term in in_order(outputs):
+        if matrix := term.weights.get("weight") or next(iter(term.weights.values()), None):
+            if matrix.name and term.op != "param":
+                groups.setdefault((matrix.name, matrix.shape, matrix.views), []).append(term)
+    shared: dict[str, Term] = {}
+    names: dict[int, str] = {}
+    for first, *others in groups.values():
+        tables = [term for term in (first, *others) if term.op == "embedding"]
+        first, others = (
+            (tables[0], [x for x in (first, *others) if x is not tables[0]]) if tables else (first, others)
+        )
+        uses = [term for term in others if _same_layer(first, term) or (tables and _reads_back(first, term))]
+        # Exporters also merge weights that only happen to be equal, as all are before training.
+        if uses and np.ptp(next(iter(first.weights.values())).array):
+            name = unused(identifier("_".join(path_of(first)), f"shared_{first.op}"), [*taken, *shared])
+            reversible = {"reversible": True} if any(term.op != first.op for term in uses) else {}
+            shared[name] = replace(first, settings=first.settings | reversible, scope=(name,))
+            names |= {id(term.weights): name for term in (first, *uses)}
+
+    def rule(term: Term, uses: Uses) -> Term | None:
+        if id(term.weights) not in names:
+            return None
+        y = Term(name := names[id(term.weights)], term.inputs, {}, term.types, scope=())
+        if term.op != shared[name].op and "bias" in term.weights:
+            return elementwise("+", y, constant(term.weights["bias"]))
+        return y
+
+    return rewrite(outputs, rule), shared
+
+
+def _same_layer(a: Term, b: Term) -> bool:
+    def names(term: Term) -> list[str]:
+        return [const.name for const in term.weights.values()]
+
+    return (a.op, a.settings, names(a)) == (b.op, b.settings, names(b)) and a.inputs == a.operands
+
+
+def _reads_back(table: Term, term: Term) -> bool:
+    return term.op == "dense" and term.rank < 4 and not term.settings.get("transposed")
