@@ -18,7 +18,7 @@ from netc.compiler.importer import limits
 from netc.compiler.importer.graph import evaluation
 from netc.compiler.importer.graph.constants import Const
 from netc.compiler.importer.graph.sizes import Undecided, on_sizes
-from netc.spec.checker.operators import on_tensors
+from netc.spec.checker.language.operators import on_tensors
 from netc.spec.ir.dims import Dim, Shape, Symbolic
 from netc.spec.ir.graph import DType, Type, Value, as_values
 from netc.spec.ir.primitives.leaves import Input

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 from itertools import count
 
-from netc.spec.checker.functions import FUNCTIONS
+from netc.spec.checker.language.functions import FUNCTIONS
 from netc.spec.layers import LAYERS
 
 _KEYWORDS = "and assert block bool const else false float32 for if import in input int64 loss net none not or"
