@@ -138,6 +138,6 @@ def _task_text(run: Run) -> str:
     if task.kind == "labels" and width == 1:
         text = "one of 2 classes"
     if task.kind != "values" and set(task.positions(shape)) - {1}:
-        text += " for each pixel" if task.is_per_pixel(shape) else " for each step"
+        text += " for each step" if len(task.positions(shape)) == 1 else " for each pixel"
     listed = ", ".join(names[:_SHOWN_CLASSES]) + ", ..." * (len(names) > _SHOWN_CLASSES)
     return f"{text} ({listed})" if names else text

@@ -132,7 +132,7 @@ class Loop:
     def _count(self, arrays: Mapping[str, NDArray[Any]]) -> int:
         """How many values the batch's loss is the mean of, so that short batches weigh less."""
         task, padded = self.run.setup.net.task, self.run.metadata.padded
-        if task.target is None or task.target not in arrays:
+        if task.target is None or task.target not in arrays or (task.kind == "values" and not task.loss):
             return len(next(iter(arrays.values())))
         target = arrays[task.target]
         if task.target in padded and padded[task.target] in arrays:

@@ -45,6 +45,7 @@ def _declared(build: Build, reached: set[Value]) -> Iterator[Task]:
             if target and _origin(logits) is _origin(prediction):
                 # Scoring a file applies the layer again, which takes the shapes that it had here.
                 again = len(step.inputs) == 2 and _squeezed(y) == _squeezed(prediction)
+                again &= loss.predicts == "classes" or _squeezed(compared) == _squeezed(y)
                 yield Task(
                     loss.predicts,
                     name,
@@ -53,8 +54,8 @@ def _declared(build: Build, reached: set[Value]) -> Iterator[Task]:
                     target,
                     getattr(loss, "ignore", None),
                     loss.predicts == "classes" and compared.dtype == "int64",
-                    loss.name if again else None,
-                    loss.model_dump(exclude_unset=True) if again else {},
+                    loss=loss.name if again else None,
+                    settings=loss.model_dump(exclude_unset=True) if again else {},
                 )
 
 
