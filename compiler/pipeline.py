@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Literal
 
 from netc.compiler.passes.finish import finish as finish
+from netc.compiler.passes.loss_terms import loss_terms
 from netc.compiler.passes.modes import resolve
 from netc.compiler.passes.simplify import fold_into_weights
 from netc.compiler.targets import base
@@ -15,9 +16,8 @@ from netc.spec.ir import dims
 from netc.spec.ir.graph import Graph, Value, trace
 from netc.spec.ir.net import CheckedNet
 from netc.spec.ir.primitives.convolution import Conv, ConvTranspose
-from netc.spec.ir.primitives.leaves import scalar
+from netc.spec.ir.primitives.movement import concat, reshape
 from netc.spec.ir.primitives.products import Linear
-from netc.spec.ir.primitives.reductions import Average
 from netc.spec.support.pauses import without_collection
 
 Target = Literal["portable", "cpu", "cuda"]
@@ -50,12 +50,15 @@ def step_graph(
 
 @without_collection()
 def forward_graph(net: CheckedNet, with_loss: bool = False) -> Graph:
-    """The net in inference mode, not yet lowered. `loss.count` is how many values the first loss averages."""
+    """The net in inference mode, not yet lowered.
+
+    `with_loss` adds the vectors `loss` and `loss.count`: each additive term's mean, and what it is a mean of.
+    """
     graph = Graph(net.name, net.inputs, net.outputs)
     if with_loss and net.loss is not None:
-        counts = [node.inputs[1] for node in trace([net.loss]) if isinstance(node.op, Average)]
         examples = next(iter(net.inputs.values())).shape[:1] or (1,)
-        extras = {"loss": net.loss, "loss.count": counts[0] if counts else scalar(examples[0])}
+        terms = zip(("loss", "loss.count"), zip(*loss_terms(net.loss, examples[0]), strict=True), strict=True)
+        extras = {name: concat([reshape(x, (1,)) for x in scalars], 0) for name, scalars in terms}
         graph = Graph(net.name, net.inputs | net.targets, net.outputs | extras)
     return fold_into_weights(resolve(graph, training=False))
 

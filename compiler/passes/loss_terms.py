@@ -8,15 +8,15 @@ from typing import NamedTuple
 
 from netc.spec.ir import dims
 from netc.spec.ir.graph import Value, trace
-from netc.spec.ir.primitives.elementwise import Binary
+from netc.spec.ir.primitives.elementwise import Binary, cast
 from netc.spec.ir.primitives.leaves import Input, Size, scalar
-from netc.spec.ir.primitives.movement import Reshape, reshape
+from netc.spec.ir.primitives.movement import Reshape
 from netc.spec.ir.primitives.reductions import Average, Reduce
 
 
 class Term(NamedTuple):
     mean: Value
-    count: Value
+    counted: Value
 
 
 def loss_terms(loss: Value, examples: dims.Dim) -> list[Term]:
@@ -32,7 +32,7 @@ def loss_terms(loss: Value, examples: dims.Dim) -> list[Term]:
         for x, factor in parts:
             factors[x] = factors[x] + factor if x in factors else factor
         if not parts:
-            terms.append(Term(reshape(y * factors[y], ()), reshape(_count(y) or scalar(examples), ())))
+            terms.append(Term(y * factors[y], cast(_count(y) or scalar(examples))))
     return terms[::-1]
 
 

@@ -104,11 +104,10 @@ class Executor:
 
 
 def _joined(parts: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
-    joined = {name: [part[name] for part in parts] for name in parts[0]}
-    if "loss" not in joined:
-        return {name: np.concatenate(arrays) for name, arrays in joined.items()}
-    losses, counts = (np.array(joined.pop(name), np.float64) for name in ("loss", "loss.count"))
-    count = counts.sum(0)
-    totals = {"loss": (losses * counts).sum(0) / np.where(count == 0, 1, count), "loss.count": count}
-    outputs = {name: np.concatenate(arrays) for name, arrays in joined.items()}
-    return outputs | {name: np.asarray(total, np.float32) for name, total in totals.items()}
+    joined = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    if "loss" in joined:
+        # Only a loss of one term is split.
+        counts = joined["loss.count"].astype(np.float64)
+        loss = joined["loss"] @ counts / (counts.sum() or 1)
+        joined |= {"loss": np.array([loss], np.float32), "loss.count": np.array([counts.sum()], np.float32)}
+    return joined
