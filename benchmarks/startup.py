@@ -64,7 +64,7 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3)
     args = parser.parse_args()
     # No timed run should be the one that fills the disk's cache or writes bytecode.
-    measure(["-c", PRELUDE + "import onnx, netc.commands.compile, netc.runtime.inference.export", "warm-up"])
+    measure(["-c", PRELUDE + "import onnx, netc.commands.compile, netc.runtime.inference.stored", "warm-up"])
     print("| Command | Seconds | Peak MB | Times netc's time |\n|---|---|---|---|")
     for case in args.cases:
         runs: dict[str, list[tuple[float, float]]] = {}

@@ -64,7 +64,18 @@ def main():
     for _ in range(args.repeats):
         with tempfile.TemporaryDirectory() as folder:
             run = Path(folder, "run")
-            options = ["--data", args.data, "-o", run, "--epochs", args.epochs, "--lr", 2e-3]
+            options = [
+                "--data",
+                args.data,
+                "-o",
+                run,
+                "--epochs",
+                args.epochs,
+                "--lr",
+                2e-3,
+                "--keep",
+                "last",
+            ]
             seconds, _ = timed("-m", "netc", "train", "zoo:lenet5", *options)
             ours.append(
                 (seconds, json.loads((run / "metrics.jsonl").read_text().splitlines()[-1])["val_accuracy"])

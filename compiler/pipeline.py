@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Literal
 
-from netc.compiler.passes.finish import finish as finish
 from netc.compiler.passes.loss_terms import loss_terms
 from netc.compiler.passes.modes import resolve
 from netc.compiler.passes.simplify import fold_into_weights
-from netc.compiler.targets import base
+from netc.compiler.targets.base import Sizes, Target, as_target
 from netc.compiler.training import graphs
 from netc.compiler.training.optimizers import Optimizer
 from netc.spec.ir import dims
@@ -20,10 +18,8 @@ from netc.spec.ir.primitives.movement import concat, reshape
 from netc.spec.ir.primitives.products import Linear
 from netc.spec.support.pauses import without_collection
 
-Target = Literal["portable", "cpu", "cuda"]
 
-
-def inference_graph(net: CheckedNet, target: str | base.Target = "portable", batch: int = 1) -> Graph:
+def inference_graph(net: CheckedNet, target: str | Target = "portable", batch: int = 1) -> Graph:
     """`batch` is the size to tune for; the graph's stays symbolic."""
     return lower(forward_graph(net), target, tuning_sizes(net, batch))
 
@@ -32,7 +28,7 @@ def gradient_graph(
     net: CheckedNet,
     frozen: Collection[str] = (),
     wrt: Sequence[str] = (),
-    target: str | base.Target = "portable",
+    target: str | Target = "portable",
     batch: int = 1,
 ) -> Graph:
     return lower(graphs.gradient(net, frozen, wrt), target, tuning_sizes(net, batch))
@@ -42,7 +38,7 @@ def step_graph(
     net: CheckedNet,
     optimizer: Optimizer,
     frozen: Collection[str] = (),
-    target: str | base.Target = "portable",
+    target: str | Target = "portable",
     batch: int = 1,
 ) -> Graph:
     return lower(graphs.step(net, optimizer, frozen), target, tuning_sizes(net, batch))
@@ -73,9 +69,9 @@ def nearby(batch: int) -> int:
 
 
 @without_collection()
-def lower(graph: Graph, target: str | base.Target, sizes: Mapping[str, int], threads: int = 2) -> Graph:
+def lower(graph: Graph, target: str | Target, sizes: Sizes, threads: int = 2) -> Graph:
     """`sizes` holds the values that symbolic sizes are expected to have."""
-    return base.as_target(target).lower(graph, sizes, threads).graph
+    return as_target(target).lower(graph, sizes, threads).graph
 
 
 def convolved_inputs(inputs: Mapping[str, Value], outputs: Iterable[Value]) -> list[str]:

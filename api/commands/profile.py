@@ -11,12 +11,10 @@ import argparse
 import json
 import sys
 
-from netc.cli import UsageError
 from netc.commands.depth_option import add_depth
 from netc.commands.model_options import add_provider, engine_from
 from netc.commands.numbers import count
 from netc.commands.spec_options import add_spec, load_net
-from netc.spec.support.errors import NetcError
 from netc.terminal import wants_color
 
 
@@ -30,20 +28,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    engine = engine_from(args)
-    if args.train:
-        try:
-            engine.require_training()
-        except NetcError as error:
-            raise UsageError(error.message) from None
-    net = load_net(args.spec, args)
+    engine, net = engine_from(args), load_net(args.spec, args)
 
-    from netc.runtime.profiling import profile_net
-    from netc.views.costs import assumed_sizes
-    from netc.views.timings import Timings
+    from netc.views.timings import measure
 
-    sizes = assumed_sizes(net) | ({net.batch: args.batch or (64 if args.train else 1)} if net.batch else {})
-    timings = Timings(profile_net(net, sizes, args.train, engine), sizes, args.train, args.depth)
+    timings = measure(net, args.train, args.batch, args.depth, engine)
     print(
         json.dumps(timings.as_dict(), indent=2)
         if args.format == "json"

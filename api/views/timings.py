@@ -4,7 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from typing import Any
 
-from netc.runtime.profiling import Profile
+from netc.runtime.backend.engine import Engine
+from netc.runtime.profiling import Profile, profile_net
+from netc.spec.ir.net import CheckedNet
+from netc.views.costs import assumed_sizes
 from netc.views.text import Table
 
 _MOST_ROWS = 70
@@ -64,6 +67,12 @@ class Timings:
         return "\n\n".join(
             [*[table.text(color) for table in tables], f"{total} with {sizes}" if sizes else total]
         )
+
+
+def measure(net: CheckedNet, train: bool, batch: int | None, depth: int | None, engine: Engine) -> Timings:
+    """Profiles one run, or one training step. `depth` is how many levels of blocks to show."""
+    sizes = assumed_sizes(net) | ({net.batch: batch or (64 if train else 1)} if net.batch else {})
+    return Timings(profile_net(net, sizes, train, engine), sizes, train, depth)
 
 
 def _cut(path: str, depth: int) -> str:

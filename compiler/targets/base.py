@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from netc.compiler.targets import TARGETS
 from netc.spec.ir.graph import Graph
-from netc.spec.support.errors import NetcError
+from netc.spec.support.options import OptionError
 
 if TYPE_CHECKING:
     from netc.compiler.targets.cpu.conv.methods import Timer
@@ -81,6 +81,6 @@ def as_target(target: str | Target) -> Target:
     if isinstance(target, Target):
         return target
     if not isinstance(target, str) or target not in TARGETS:
-        raise NetcError(f"there is no target {target!r}", f"choose from {', '.join(TARGETS)}")
+        raise OptionError(f"there is no target {target!r}", f"choose from {', '.join(TARGETS)}")
     found: Target = resolve_name(TARGETS[target])()
     return found

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from netc.spec.support.errors import NetcError
+from netc.spec.support.options import OptionError
 
 
 class Device(NamedTuple):
@@ -23,5 +23,5 @@ CPU = Device("cpu")
 def device_of(provider: str) -> Device:
     match = re.fullmatch(r"(cpu)|(cuda)(?::(\d{1,4}))?", str(provider).lower())
     if match is None:
-        raise NetcError(f"there is no provider `{provider}`", "use cpu, cuda or cuda:N")
+        raise OptionError(f"there is no provider `{provider}`", "use cpu, cuda or cuda:N")
     return Device(match[1] or match[2], int(match[3] or 0))

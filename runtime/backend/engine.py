@@ -13,14 +13,12 @@ from typing import TYPE_CHECKING
 from netc.compiler.targets.base import Lowered, Sizes, Target, TiledGraph, as_target
 from netc.runtime.backend.devices import Device, device_of
 from netc.runtime.backend.resources import core_count, has_avx512
-from netc.spec.support.errors import NetcError
-from netc.spec.support.options import option
+from netc.spec.support.options import OptionError, option
 from netc.spec.support.pauses import without_collection
 
 if TYPE_CHECKING:
     import numpy as np
 
-    from netc.runtime.backend.builder import Builder
     from netc.runtime.backend.session import Session
     from netc.spec.ir.graph import Graph
 
@@ -41,22 +39,22 @@ class Engine:
 
     def __post_init__(self) -> None:
         if self.threads is not None and not (isinstance(self.threads, Integral) and self.threads > 0):
-            raise NetcError(f"threads must be a whole number above 0, not {self.threads!r}")
+            raise OptionError(f"threads must be a whole number above 0, not {self.threads!r}")
         if self.precision not in PRECISIONS:
             help = f"choose from {', '.join(PRECISIONS)}"
-            raise NetcError(f"there is no precision {self.precision!r}", help)
+            raise OptionError(f"there is no precision {self.precision!r}", help)
         if self.device.is_host and self.precision == "tf32":
-            raise NetcError(f"{option('precision', 'tf32')} needs {option('provider', 'cuda')}")
+            raise OptionError(f"{option('precision', 'tf32')} needs {option('provider', 'cuda')}")
         if self.tune and (self.precision != "fp32" or not self.device.is_host):
             why = "chooses among float32 convolutions on the CPU, so it has nothing to do here"
-            raise NetcError(f"{option('tune')} {why}")
+            raise OptionError(f"{option('tune')} {why}")
         if self.target is not None:
             _ = self.file_target
 
     def require_training(self) -> None:
         """Refuses the options that only inference has."""
         if self.precision == "fp16":
-            raise NetcError(f"{option('precision', 'fp16')} is for inference")
+            raise OptionError(f"{option('precision', 'fp16')} is for inference")
 
     def require_device(self) -> None:
         """Refuses a GPU that cannot be used."""
@@ -89,13 +87,13 @@ class Engine:
     def _configured(self, target: Target) -> Target:
         if self.precision == "fp16" and not target.supports_fp16:
             message = f"{option('precision', 'fp16')} does not go with {option('target', self.target)}"
-            raise NetcError(message, f"use {option('target', 'cuda')} or {option('target', 'portable')}")
+            raise OptionError(message, f"use {option('target', 'cuda')} or {option('target', 'portable')}")
         if not self.tune:
             return target
         from netc.runtime.backend.autotuner import Autotuner
 
         if (tuned := target.tuned(Autotuner())) is None:
-            raise NetcError(f"{option('tune')} needs {option('target', 'cpu')}")
+            raise OptionError(f"{option('tune')} needs {option('target', 'cpu')}")
         return tuned
 
     def file_graph(self, graph: Graph, sizes: Sizes) -> Graph:
@@ -152,8 +150,3 @@ class Engine:
         from netc.runtime.backend.session import Settings, file_session
 
         return file_session(path, Settings(self.device, self.thread_count, self.precision == "tf32"))
-
-    def builder(self) -> Builder:
-        from netc.runtime.backend.builder import Builder
-
-        return Builder(engine=self)

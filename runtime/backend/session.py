@@ -168,10 +168,6 @@ def _arguments(arguments: Any) -> Arguments:
     }
 
 
-def open_session(path: str | os.PathLike[str], device: Device, threads: int | None) -> Session:
-    return file_session(path, Settings(device, threads or os.cpu_count() or 1))
-
-
 def file_session(path: str | os.PathLike[str], settings: Settings) -> Session:
     if not os.path.isfile(path):
         raise NetcError(f"cannot read {path}: there is no such file")

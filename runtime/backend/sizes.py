@@ -12,7 +12,8 @@ from netc.spec.ir.net import CheckedNet
 # Each specialisation costs a compilation and a copy of the weights.
 _MOST = 6
 
-Sizes = tuple[tuple[str, int], ...]
+# Symbolic sizes with their values.
+Fixed = tuple[tuple[str, int], ...]
 
 
 class Specialiser:
@@ -31,8 +32,8 @@ class Specialiser:
         }
         self.varying = padded and bool({*net.symbols} - self._images - {net.batch})
         self._convolved = convolved_inputs(net.inputs, [*net.outputs.values(), *filter(None, [net.loss])])
-        self._checked: set[Sizes] = set()
-        self._chosen: set[Sizes] = set()
+        self._checked: set[Fixed] = set()
+        self._chosen: set[Fixed] = set()
 
     def sizes(self, arrays: Mapping[str, np.ndarray]) -> dict[str, int]:
         """The value of each symbolic size that these arrays reveal."""
@@ -47,7 +48,7 @@ class Specialiser:
         """Whether an input that reaches a convolution has them."""
         return any(has_outliers(arrays[name]) for name in self._convolved)
 
-    def fixed(self, sizes: Mapping[str, int]) -> Sizes:
+    def fixed(self, sizes: Mapping[str, int]) -> Fixed:
         """The sizes to specialise on, the batch aside. Raises SpecError where the net does not fit them."""
         key = tuple(item for item in sizes.items() if item[0] != self._net.batch)
         if key not in self._checked:

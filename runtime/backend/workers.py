@@ -6,9 +6,6 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from itertools import chain
 
-from netc.compiler.parallel.data_parallel import even_parts as even_parts
-from netc.runtime.backend.resources import core_count as core_count
-
 Job = Callable[[], object]
 
 

@@ -2,6 +2,7 @@
 
 import hypothesis
 import numpy as np
+import pytest
 from generated_nets import nets
 from graph_runs import always_splitting, assert_close, normal, random_weights, real_shape, seeded
 
