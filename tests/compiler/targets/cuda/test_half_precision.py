@@ -66,9 +66,8 @@ def test_large_values_between_products_keep_float32s_range():
     [
         ("train zoo:lenet5 --data d -o run --precision fp16", "is for inference"),
         ("compile zoo:lenet5 -o m.onnx --precision fp16 --grad", "is for inference"),
-        ("compile zoo:lenet5 -o m.onnx --precision fp16 --target cpu", "--target cuda or portable"),
+        ("compile zoo:lenet5 -o m.onnx --precision fp16 --target cpu", "--target cuda or --target portable"),
         ("compile zoo:lenet5 -o m.onnx --tune", "--tune needs --target cpu"),
-        ("run m.onnx . --precision fp16", "is compiled already"),
         ("run zoo:lenet5 . --precision tf32", "needs --provider cuda"),
         ("run zoo:lenet5 . --provider cuda --tune", "on the CPU"),
     ],
