@@ -34,3 +34,12 @@ def features(tmp_path, monkeypatch):
     monkeypatch.setattr("netc.runtime.training.feature_cache.cache_folder", lambda: tmp_path / "cache")
     monkeypatch.setattr("netc.runtime.training.feature_cache.SPARE_BYTES", 0)
     return tmp_path / "cache" / "features"
+
+
+@pytest.fixture
+def user(cli, tmp_path, monkeypatch):
+    """Gives commands in a new working folder."""
+    from user_runs import User
+
+    monkeypatch.chdir(tmp_path)
+    return User(cli)
