@@ -1,5 +1,6 @@
 """The last passes of every target."""
 
+from netc.compiler.passes.long_sums import stage_fused_sums, stage_sums
 from netc.compiler.passes.rewrite import expand
 from netc.compiler.passes.scans import prune_scans, unreshaped, unroll_scans
 from netc.compiler.passes.simplify import simplify
@@ -8,8 +9,8 @@ from netc.spec.ir.graph import Graph
 
 def finish(graph: Graph) -> Graph:
     """Legalisation: leaves only primitives that ONNX has. `Average(s, n)` becomes `s / n`."""
-    graph = expand(graph, lambda node: node.op.has("expand") and not node.op.emits(node))
-    return simplify(unroll_scans(prune_scans(graph)))
+    graph = expand(stage_fused_sums(graph), lambda node: node.op.has("expand") and not node.op.emits(node))
+    return simplify(unroll_scans(prune_scans(stage_sums(graph))))
 
 
 def bare_outputs(graph: Graph) -> Graph:
