@@ -5,7 +5,7 @@ import pytest
 from netc.spec.loader import load, zoo_nets
 from netc.spec.support.folders import zoo_folder
 
-# From the papers' reference implementations, torchvision and timm.
+# From the papers' reference implementations, torchvision, timm and Transformers.
 PARAMETERS = {
     "lenet5": 61_706,
     "lenet5_sigmoid": 61_706,
@@ -19,6 +19,15 @@ PARAMETERS = {
     "resnet152": 60_192_808,
     "resnet20": 272_474,
     "googlenet": 6_998_552,
+    "mobilenet_v2": 3_504_872,
+    "mobilenet_v3": 5_483_032,
+    "efficientnet_b0": 5_288_548,
+    "densenet121": 7_978_856,
+    "convnext_tiny": 28_589_128,
+    "vit_small": 22_050_664,
+    "distilgpt2": 81_912_576,
+    # Without the 147,840 of the pooler.
+    "minilm": 22_565_376,
 }
 
 
@@ -35,7 +44,9 @@ def test_parameter_counts(name):
 def test_every_net_is_sound_and_trainable():
     for name in zoo_nets():
         net = load(f"zoo:{name}")
-        assert (net.warnings, net.batch, net.loss.shape) == ([], "N", ()), name
+        assert (net.warnings, net.batch) == ([], "N"), name
+        # An embedding has no loss of its own; `minilm_classifier` gives it one.
+        assert name == "minilm" or net.loss.shape == (), name
 
 
 def test_the_plain_net_lacks_only_the_shortcuts():
@@ -59,9 +70,10 @@ def test_only_the_loss_uses_the_auxiliary_heads():
     assert extra == {"auxiliary1", "auxiliary2"}
 
 
-@pytest.mark.parametrize(("file", "most"), [("resnet", 50), ("googlenet", 35)])
-def test_the_families_are_short(file, most):
-    assert len((zoo_folder() / f"{file}.net").read_text(encoding="utf-8").splitlines()) <= most
+def test_the_files_are_short():
+    for file in zoo_folder().glob("*.net"):
+        most = {"resnet": 50, "sequences": 53}.get(file.stem, 35)
+        assert len(file.read_text(encoding="utf-8").splitlines()) <= most, file.name
 
 
 def test_the_zoo_is_formatted(cli):
