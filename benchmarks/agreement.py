@@ -3,7 +3,7 @@
     python benchmarks/agreement.py PHOTOS [NET ...]
 
 For an image net, `netc run` and timm's own pipeline each read every photo in the folder PHOTOS. It prints how
-often their likeliest classes agree, and the largest difference between their logits on timm's first 16 tensors.
+often their likeliest classes agree, and the largest difference of their logits on timm's first 16 tensors.
 If each photo is named after its ImageNet class index, it prints the accuracy of both too.
 For a text net, it prints the largest difference on a padded batch of sentences, and how far each side is
 from Transformers in float64.

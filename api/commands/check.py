@@ -15,14 +15,14 @@ import sys
 import time
 from collections.abc import Iterable
 
-from netc.cli import UsageError
 from netc.commands.check_files import Outcome, check_specs
 from netc.commands.spec_files import find_specs
 from netc.commands.spec_options import add_settings
-from netc.commands.weight_options import add_checkpoint, check_checkpoint_options
+from netc.commands.weight_options import add_checkpoint, add_normalize, check_checkpoint_options
 from netc.spec.diagnostics.diagnostic import Diagnostic
 from netc.spec.diagnostics.render import printable, render_concise, render_full
 from netc.spec.support.errors import NetcError
+from netc.spec.support.options import OptionError
 from netc.terminal import wants_color
 from netc.views.text import counted
 
@@ -47,6 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="fail a net with more multiply-adds for one example: 4.1G",
     )
     add_checkpoint(parser)
+    add_normalize(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -99,7 +100,7 @@ def _watch(args: argparse.Namespace) -> None:
                 _clear_screen()
                 _report(outcome, args)
                 print(_WATCHING, file=sys.stderr)
-        except (UsageError, BrokenPipeError):
+        except (OptionError, BrokenPipeError):
             raise
         except (NetcError, OSError) as error:
             if str(error) != shown_failure:

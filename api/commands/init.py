@@ -9,24 +9,29 @@ examples:
 
 import argparse
 
+from netc.commands.model_options import CHECKPOINT_OPTIONS, chosen
 from netc.commands.output_options import add_output, say_written, spare_inputs
 from netc.commands.spec_options import add_spec, load_net
-from netc.commands.weight_options import add_weights, weights_from
+from netc.commands.weight_options import add_normalize, add_weights, check_checkpoint_options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_spec(parser)
     add_output(parser, "W.safetensors", required=True)
     add_weights(parser)
+    add_normalize(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     spare_inputs(args.output, ".safetensors", args.weights)
+    check_checkpoint_options(args)
     net = load_net(args.spec, args)
 
     from netc.runtime.backend.resources import show_bytes
-    from netc.runtime.weights.loading import save_weights, weight_bytes
+    from netc.runtime.weights.loading import load_weights, save_weights, weight_bytes
 
-    save_weights(args.output, weights_from(net, args, quiet=True))
+    save_weights(
+        args.output, load_weights(net, args.weights, **chosen(args, *CHECKPOINT_OPTIONS, "normalize"))
+    )
     say_written(args.output, f"{len(net.weights):,} tensors, {show_bytes(weight_bytes(net, net.weights))}")
     return 0

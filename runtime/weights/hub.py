@@ -1,101 +1,159 @@
-"""Checkpoints on the Hugging Face Hub, and the `config.json` that comes with them."""
+"""Checkpoints on the Hugging Face Hub, and the configs that come with them."""
 
-import json
 import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
-from typing import Any
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 from netc.runtime.backend.resources import need_disk
-from netc.runtime.schema.labels import imagenet_labels
-from netc.runtime.schema.metadata import Metadata
-from netc.runtime.schema.preprocessing import Preprocessing
-from netc.runtime.weights.files import PICKLE_HELP, Entry
+from netc.runtime.weights.configs import CONFIG, PREPROCESSOR, leaves_preprocessing_open
+from netc.runtime.weights.formats.base import Entry
+from netc.runtime.weights.formats.detect import PUBLISHED_NAMES, index_name
+from netc.runtime.weights.formats.safetensors import with_ties
+from netc.runtime.weights.formats.shards import INDEX, joined, read_index
 from netc.spec.support.errors import NetcError
 
-WEIGHTS = "model.safetensors"
-CONFIG = "config.json"
 
+class _Remote(NamedTuple):
+    """A file on the Hub."""
 
-def download(source: str) -> Path:
-    """The weights of `hf:OWNER/REPO[/FILE][@REVISION]` in the Hub's cache, with any config beside them."""
-    with _asking(source) as (repo, file, revision):
+    repo: str
+    file: str
+    revision: str | None
+
+    def cached(self) -> object:
+        """Its path if it was downloaded, None if nothing is known, or a mark that the Hub lacks it."""
+        from huggingface_hub import try_to_load_from_cache
+
+        return try_to_load_from_cache(self.repo, self.file, revision=self.revision)
+
+    def size(self) -> int:
+        """This fails at once where a download would retry for half a minute."""
         import huggingface_hub as hub
 
-        if not isinstance(hub.try_to_load_from_cache(repo, file, revision=revision), str):
-            # This fails at once where a download would retry for half a minute.
-            about = hub.get_hf_file_metadata(hub.hf_hub_url(repo, file, revision=revision))
-            need_disk(hub.constants.HF_HUB_CACHE, about.size or 0)
-        path = Path(hub.hf_hub_download(repo, file, revision=revision))
-        # The cache names a folder after its commit, and remembers which files a commit lacks.
-        commit = path.parents[file.count("/")].name
-        config = (Path(file).parent / CONFIG).as_posix()
-        if hub.try_to_load_from_cache(repo, config, revision=commit) is None:
-            # Without the config the preprocessing would silently differ, so only "there is none" may pass.
+        return (
+            hub.get_hf_file_metadata(hub.hf_hub_url(self.repo, self.file, revision=self.revision)).size or 0
+        )
+
+    def download(self) -> Path:
+        import huggingface_hub as hub
+
+        if not isinstance(self.cached(), str):
+            need_disk(hub.constants.HF_HUB_CACHE, self.size())
+        return Path(hub.hf_hub_download(self.repo, self.file, revision=self.revision))
+
+    def download_if_there(self) -> None:
+        """Without a config the preprocessing would silently differ, so only "there is none" may pass."""
+        import huggingface_hub as hub
+
+        if self.cached() is None:
             with suppress(hub.errors.RemoteEntryNotFoundError):
-                hub.hf_hub_download(repo, config, revision=commit)
-        return path
+                hub.hf_hub_download(self.repo, self.file, revision=self.revision)
+
+    def beside(self, name: str) -> "_Remote":
+        return self._replace(file=str(PurePosixPath(self.file).with_name(name)))
+
+    def pinned(self, path: Path) -> "_Remote":
+        """At the commit that `path` was downloaded from, after which the cache names its folder."""
+        return self._replace(revision=path.parents[self.file.count("/")].name)
 
 
-def cached_or_header(source: str) -> Path | dict[str, Entry]:
-    """The file if it was downloaded before; else its header, for which the weights are not fetched."""
-    with _asking(source) as (repo, file, revision):
-        from huggingface_hub import parse_safetensors_file_metadata, try_to_load_from_cache
-
-        if isinstance(cached := try_to_load_from_cache(repo, file, revision=revision), str):
-            return Path(cached)
-        tensors = parse_safetensors_file_metadata(repo, file, revision=revision).tensors
-        return {name: Entry(tensor.dtype, tuple(tensor.shape)) for name, tensor in tensors.items()}
-
-
-def read_config(path: Path) -> Metadata:
-    """The class names and preprocessing in a config of timm or of Transformers."""
-    try:
-        config = json.loads(path.read_bytes())
-        timm = config.get("pretrained_cfg", {})
-        preprocessing = None
-        if "input_size" in timm:
-            channels, height, width = timm["input_size"]
-            crop, interpolation = timm.get("crop_pct") or 0.875, timm.get("interpolation", "bicubic")
-            preprocessing = Preprocessing((height, width), channels, min(crop, 1.0), interpolation)
-        return Metadata(_labels(config, timm), preprocessing)
-    except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
-        raise NetcError(f"{path}, which describes the weights beside it, is damaged") from error
+def download(source: str, photos: bool) -> tuple[Path, Path | None]:
+    """Fetches `hf:OWNER/REPO[/FILE][@REVISION]` into the cache. Gives the file and its configs' folder."""
+    with _asking(source) as remote:
+        path = remote.download()
+        remote = remote.pinned(path)
+        if path.name.endswith(INDEX):
+            for shard in dict.fromkeys(read_index(path).values()):
+                remote.beside(shard).download()
+        # The two usual names of the file in which a large ONNX model keeps its weights.
+        for suffix in ("_data", ".data") if path.suffix == ".onnx" else ():
+            remote.beside(path.name + suffix).download_if_there()
+        return path, _config_folder(remote, photos)
 
 
-def _labels(config: dict[str, Any], timm: dict[str, Any]) -> tuple[str, ...] | None:
-    if names := config.get("label_names") or config.get("id2label"):
-        return tuple(str(names[str(i) if isinstance(names, dict) else i]) for i in range(len(names)))
-    # timm's tags end in the data set that the head was last trained on.
-    if config.get("num_classes") == 1000 and re.search(r"in1k(_\d+)?$", timm.get("tag") or ""):
-        return imagenet_labels()
+def read_header(source: str, photos: bool) -> tuple[dict[str, Entry], Path | None] | None:
+    """The tensors of safetensors files, for which no weights are fetched, and their configs' folder.
+
+    None if the checkpoint was downloaded before, or its format has no header.
+    """
+    with _asking(source) as remote:
+        if not remote.file.removesuffix(INDEX).endswith(".safetensors"):
+            return None
+        if not remote.file.endswith(INDEX):
+            return (
+                None
+                if isinstance(remote.cached(), str)
+                else (_header(remote), _config_folder(remote, photos))
+            )
+        index = remote.download()
+        remote, files = remote.pinned(index), read_index(index)
+        shards = {file: remote.beside(file) for file in files.values()}
+        if all(isinstance(shard.cached(), str) for shard in shards.values()):
+            return None
+        headers = {file: _header(shard) for file, shard in shards.items()}
+        return joined(index, files, headers), _config_folder(remote, photos)
+
+
+def _header(remote: _Remote) -> dict[str, Entry]:
+    from huggingface_hub import parse_safetensors_file_metadata
+
+    header = parse_safetensors_file_metadata(remote.repo, remote.file, revision=remote.revision)
+    stored = {name: Entry(tensor.dtype, tuple(tensor.shape)) for name, tensor in header.tensors.items()}
+    return with_ties(stored, header.metadata or {})
+
+
+def _config_folder(remote: _Remote, photos: bool) -> Path | None:
+    """Fetches the configs that describe a file. None if it has none."""
+    # Exports to ONNX lie in a folder of their own.
+    at_top = [remote._replace(file=CONFIG)] if remote.file.endswith(".onnx") else []
+    for config in [remote.beside(CONFIG), *at_top]:
+        config.download_if_there()
+        if isinstance(path := config.cached(), str):
+            if photos and leaves_preprocessing_open(Path(path).parent):
+                config.pinned(Path(path)).beside(PREPROCESSOR).download_if_there()
+            return Path(path).parent
     return None
 
 
+def _chosen(repo: str, file: str | None, revision: str | None) -> _Remote:
+    """The named file, the index if that is a shard, or else the repository's weights."""
+    from huggingface_hub import errors
+
+    names = [*filter(None, [index_name(file)]), file] if file else PUBLISHED_NAMES
+    candidates = [_Remote(repo, name, revision) for name in names]
+    for candidate in candidates:
+        if len(candidates) == 1 or isinstance(candidate.cached(), str):
+            return candidate
+    for candidate in candidates[:-1]:
+        with suppress(errors.RemoteEntryNotFoundError):
+            candidate.size()
+            return candidate
+    return candidates[-1]
+
+
 @contextmanager
-def _asking(source: str) -> Iterator[tuple[str, str, str | None]]:
-    """Gives the repository, file and revision, and words the Hub's errors."""
+def _asking(source: str) -> Iterator[_Remote]:
+    """Gives the checkpoint's file, and words the Hub's errors."""
     match = re.fullmatch(r"hf:(\w[\w.-]*/\w[\w.-]*)(?:/([^@]+))?(?:@(.+))?", source)
     if not match:
         raise NetcError(f"`{source}` is not hf:OWNER/REPO", "for example, hf:timm/resnet18.a1_in1k")
-    repo, file, revision = match[1], match[2] or WEIGHTS, match[3]
-    if not file.endswith(".safetensors"):
-        raise NetcError(f"`{source}` does not name a safetensors file", PICKLE_HELP)
+    repo, file, revision = match.groups()
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     from huggingface_hub import errors
 
     try:
-        yield repo, file, revision
+        yield _chosen(repo, file, revision)
     except NetcError:
         raise
     except errors.RevisionNotFoundError as error:
         raise NetcError(f"{repo} has no revision `{revision}`") from error
     except errors.RemoteEntryNotFoundError as error:
         raise NetcError(
-            f"{repo} has no {file}",
-            f"name another as hf:{repo}/FILE.safetensors; a pickle is never opened, but {PICKLE_HELP}",
+            f"{repo} has no {file or 'model.safetensors or pytorch_model.bin'}, or lacks a shard of it",
+            f"name the file as hf:{repo}/FILE",
         ) from error
     except Exception as error:  # The Hub's client lets through those of whichever HTTP library it uses.
         if isinstance(error, OSError) and error.errno and not isinstance(error, ConnectionError):
@@ -110,5 +168,5 @@ def _asking(source: str) -> Iterator[tuple[str, str, str | None]]:
             ) from error
         raise NetcError(
             f"cannot reach the Hugging Face Hub for {source}",
-            f"check the connection, or fetch {file} and {CONFIG} another way and name their folder",
+            "check the connection, or fetch the weights and their configs another way and name their folder",
         ) from error

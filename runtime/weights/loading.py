@@ -5,22 +5,26 @@ import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
 from netc.runtime.backend.resources import need_memory
 from netc.runtime.schema.metadata import Metadata
-from netc.runtime.weights import hub
-from netc.runtime.weights.files import Entry, WeightFile, write_weight_file
+from netc.runtime.weights.comparison import Comparison, compare
+from netc.runtime.weights.formats.base import Entry
+from netc.runtime.weights.formats.safetensors import write_weight_file
 from netc.runtime.weights.initial import BLOCK, draw
-from netc.runtime.weights.names import Comparison, Renames, compare, frozen_weights, matching
+from netc.runtime.weights.normalization import fit_normalization, takes_photos
+from netc.runtime.weights.patterns import frozen_weights, matching
+from netc.runtime.weights.renames import Renames
+from netc.runtime.weights.sources import Header, Source, open_source, read_header
 from netc.spec.ir.net import CheckedNet
 from netc.spec.support.errors import NetcError
 from netc.spec.support.options import option
 
 __all__ = [
+    "Renames",
     "Source",
     "Weights",
     "compare_header",
@@ -31,16 +35,8 @@ __all__ = [
     "weight_bytes",
 ]
 
-# A file, a folder that holds one, "hf:OWNER/REPO", or arrays by name.
-Source: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
 # Gives the values from a start to a stop of a flattened tensor.
 _Reader: TypeAlias = Callable[[str, int, int], np.ndarray]
-
-
-class _Checkpoint(NamedTuple):
-    entries: Mapping[str, Entry]
-    read: _Reader
-    metadata: Metadata
 
 
 class Weights(Mapping[str, np.ndarray]):
@@ -106,9 +102,13 @@ def load_weights(
     fresh: Iterable[str] = (),
     rename: Renames = (),
     drop: Iterable[str] = (),
+    normalize: str | None = None,
     needed: Collection[str] | None = None,
 ) -> Weights:
-    """The checkpoint must hold the `needed` weights (by default all); any other that it lacks is drawn."""
+    """The checkpoint must hold the `needed` weights (by default all); any other that it lacks is drawn.
+
+    `normalize` says what is done to photos before the spec, in place of what the checkpoint says.
+    """
     if names := list(net.weights if needed is None else needed):
         largest = max(names, key=lambda name: weight_bytes(net, [name]))
         need_memory(weight_bytes(net, [largest]), f"the weight {largest}")
@@ -116,19 +116,24 @@ def load_weights(
         for name, given in ("fresh", fresh), ("rename", rename), ("drop", drop):
             if given:
                 raise NetcError(f"`{option(name)}` needs a checkpoint", f"add {option('weights')}")
-        checkpoint, loaded = _from_arrays({}), {}
+    if isinstance(source, Weights):
+        read: _Reader = source._part
+        header = Header({name: Entry("F32", shape) for name, shape in source.shapes.items()}, source.metadata)
     else:
-        checkpoint = _open(source)
-        comparison = compare(net, checkpoint.entries, fresh, rename, needed, drop)
-        if not comparison.fits:
-            what = "the arrays do" if isinstance(source, Mapping) else f"{source} does"
-            raise NetcError("\n  ".join([f"{what} not fit {net.name}", *comparison.lines()]), comparison.help)
-        loaded = comparison.loaded
-    metadata = checkpoint.metadata
+        checkpoint, header = open_source({} if source is None else source, takes_photos(net))
+        read = checkpoint.read_part
+    comparison = _compared(net, source, header, fresh, rename, drop, () if source is None else needed)
+    if not comparison.fits:
+        what = "the arrays do" if isinstance(source, Mapping) else f"{_named(source)} does"
+        raise NetcError("\n  ".join([f"{what} not fit {net.name}", *comparison.lines()]), comparison.help)
+    loaded = {name: header.entries[stored].tied_to or stored for name, stored in comparison.loaded.items()}
+    metadata = header.metadata
     if not loaded.keys() >= set(net.inference_weights):
         # The checkpoint's class names say nothing about what a fresh weight computes.
         metadata = replace(metadata, labels=None, untrained=True)
-    return Weights(net, seed, checkpoint.read, loaded, metadata)
+    weights = Weights(net, seed, read, loaded, metadata)
+    weights.metadata = fit_normalization(weights.metadata, net, loaded, _named(source), normalize)
+    return weights
 
 
 def compare_header(
@@ -138,12 +143,38 @@ def compare_header(
     fresh: Iterable[str] = (),
     rename: Renames = (),
     drop: Iterable[str] = (),
+    normalize: str | None = None,
     needed: Collection[str] | None = None,
 ) -> Comparison:
-    """How a checkpoint fits, from its header alone: no tensor is read or downloaded."""
-    found = hub.cached_or_header(source) if isinstance(source, str) and source.startswith("hf:") else None
-    entries = found if isinstance(found, dict) else _open(found or source).entries
-    return compare(net, entries, fresh, rename, needed, drop)
+    """How a checkpoint fits, from its header alone. Another normalisation is refused, as in loading."""
+    header = read_header(source, takes_photos(net))
+    comparison = _compared(net, source, header, fresh, rename, drop, needed)
+    if comparison.fits:
+        fit_normalization(header.metadata.for_net(net), net, comparison.loaded, _named(source), normalize)
+    return comparison
+
+
+def _compared(
+    net: CheckedNet,
+    source: Source | None,
+    header: Header,
+    fresh: Iterable[str],
+    rename: Renames,
+    drop: Iterable[str],
+    needed: Collection[str] | None,
+) -> Comparison:
+    comparison = compare(net, header.entries, fresh, rename, needed, drop)
+    if comparison.missing and _named(source).endswith(".onnx"):
+        # Drawing the missing weights anew would lose what was folded into the others.
+        comparison.help = (
+            "an exporter folds batch norms into kernels and rearranges other weights; to keep those, "
+            f"give the file in place of the spec. Otherwise, {comparison.help}"
+        )
+    return comparison
+
+
+def _named(source: Source | None) -> str:
+    return str(source) if isinstance(source, str | os.PathLike) else "the checkpoint"
 
 
 def save_weights(
@@ -158,47 +189,6 @@ def save_weights(
 
 
 def weight_bytes(net: CheckedNet, names: Iterable[str]) -> int:
-    return sum(4 * math.prod(net.weight(name).shape) for name in names)
-
-
-def _open(source: Source) -> _Checkpoint:
-    if isinstance(source, Weights):
-        entries = {name: Entry("F32", shape) for name, shape in source.shapes.items()}
-        return _Checkpoint(entries, source._part, source.metadata)
-    if isinstance(source, Mapping):
-        return _from_arrays(source)
-    if not isinstance(source, str | os.PathLike):
-        raise NetcError(f'weights are a path, "hf:OWNER/REPO" or a dict, not a {type(source).__name__}')
-    on_hub = isinstance(source, str) and source.startswith("hf:")
-    path = hub.download(str(source)) if on_hub else Path(source)
-    if path.is_dir():
-        files = [path / name for name in ("weights.safetensors", hub.WEIGHTS) if (path / name).exists()]
-        if len(files) != 1:
-            raise NetcError(f"{path} is a folder", "name the .safetensors file")
-        path = files[0]
-    elif (
-        not path.exists() and isinstance(source, str) and source.count("/") == 1 and not path.parent.exists()
-    ):
-        raise NetcError(
-            f"cannot read {path}: no such file", f"on the Hugging Face Hub it would be hf:{source}"
-        )
-    file = WeightFile(path)
-    config = path.with_name(hub.CONFIG)
-    # A config describes the `model.safetensors` beside it, and not every file that shares its folder.
-    if "netc.format" not in file.metadata and (on_hub or path.name == hub.WEIGHTS) and config.is_file():
-        return _Checkpoint(file.entries, file.read_part, hub.read_config(config))
-    return _Checkpoint(file.entries, file.read_part, Metadata.decode(file.metadata, path))
-
-
-def _from_arrays(source: Mapping[str, Any]) -> _Checkpoint:
-    # Copied now, so that a model does not change when the caller's arrays do.
-    arrays: dict[str, np.ndarray] = {}
-    for name, value in source.items():
-        try:
-            arrays[name] = np.asarray(value).astype(np.float32, order="C", casting="same_kind")
-        except (TypeError, ValueError, RuntimeError) as error:
-            raise NetcError(
-                f"the weight {name} is not an array of numbers", "from PyTorch, use .detach().float().cpu()"
-            ) from error
-    entries = {name: Entry("F32", array.shape) for name, array in arrays.items()}
-    return _Checkpoint(entries, lambda name, start, stop: arrays[name].ravel()[start:stop].copy(), Metadata())
+    return sum(
+        np.dtype(net.weights[name].dtype).itemsize * math.prod(net.weight(name).shape) for name in names
+    )

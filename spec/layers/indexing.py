@@ -1,6 +1,5 @@
 """Layers that pick or reorder positions along an axis."""
 
-import math
 from typing import Annotated
 
 from pydantic import Field
@@ -111,10 +110,7 @@ class Roll(Layer):
 def _check_indices(site: Site, who: str, indices: Value, size: Dim) -> None:
     checks.integers(who, "indices", indices)
     site.require_range(indices, "index", 0, size - 1)
-    if not isinstance(indices.op, Constant):
-        return
-    site.count_nodes(math.prod(indices.op.shape) // 8)
-    pending = [indices.op.data]
+    pending = [indices.op.data] if isinstance(indices.op, Constant) else []
     while pending:
         index = pending.pop()
         if isinstance(index, tuple):

@@ -33,7 +33,7 @@ class LearnedPositions(Layer):
     def apply(self, site: Site, x: Value) -> Value:
         checks.sequence(self.name, x)
         steps, shape = x.shape[1], (self.length, checks.width(self.name, x, 2))
-        if dims.is_below(self.length - steps, 0):
+        if dims.is_below(self.length - steps, 0) and not dims.names(steps):
             message = f"{x} has {steps} steps, but there are only {self.length} positions"
             raise Problem("does-not-fit", message, "shorten the sequences", setting="length", about=[x])
         table = site.weight("weight", shape, initial_weights(self.init, shape, Init("normal", 0.02))[0])

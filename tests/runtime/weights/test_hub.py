@@ -20,12 +20,19 @@ CONFIG = {
     "label_names": ["no", "yes"],
     "pretrained_cfg": {"input_size": [3, 40, 48], "crop_pct": 0.9, "interpolation": "bicubic"},
 }
-WEIGHTS = save({"fc.weight": np.ones((2, 3), "f4"), "fc.bias": np.array([3, 4], "f4")})
+ARRAYS = {"fc.weight": np.ones((2, 3), "f4"), "fc.bias": np.array([3, 4], "f4")}
+WEIGHTS = save(ARRAYS)
+SHARDS = {name: f"model-0000{i}-of-00002.safetensors" for i, name in enumerate(ARRAYS, 1)}
 FILES = {
     ("me/full", "model.safetensors"): WEIGHTS,
     ("me/full", "config.json"): json.dumps(CONFIG).encode(),
     ("me/bare", "model.safetensors"): WEIGHTS,
     ("me/old", "pytorch_model.bin"): b"PK",
+    ("me/keras", "tf_model.h5"): b"HDF",
+    ("me/split", "model.safetensors.index.json"): json.dumps({"weight_map": SHARDS}).encode(),
+    **{("me/split", file): save({name: ARRAYS[name]}) for name, file in SHARDS.items()},
+    ("me/split", "config.json"): b'{"id2label": {"0": "a", "1": "b"}}',
+    ("me/split", "preprocessor_config.json"): b'{"size": {"height": 8, "width": 9}}',
 }
 # The client reads its settings on import, so it runs in a process of its own.
 CLIENT = """
@@ -80,18 +87,26 @@ def test_the_hub_and_then_its_cache(tmp_path):
         server.seen = []
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         names = ["?hf:me/full", "hf:me/full", "hf:me/bare", "hf:me/old", "hf:me/typo", "hf:resnet"]
-        fits, full, bare, old, typo, malformed = ask(server, tmp_path, *names)
+        names += ["hf:me/keras", "?hf:me/split", "hf:me/split", f"hf:me/split/{SHARDS['fc.weight']}"]
+        fits, full, bare, old, typo, malformed, keras, split_fits, split, shard = ask(
+            server, tmp_path, *names
+        )
         server.shutdown()
-    assert fits is True and "Range" in next(h for verb, path, h in server.seen if "/resolve/" in path)
+    assert fits is True and "Range" in next(h for verb, _, h in server.seen if verb == "GET")
     assert full == [[3, 4], ["no", "yes"], str(Preprocessing((40, 48), 3, 0.9, "bicubic"))]
     assert bare == [[3, 4], None, str(Preprocessing())]
-    assert "me/old has no model.safetensors" in old and "convert it" in old
+    assert "pytorch_model.bin is cut short" in old
+    assert "me/keras has no model.safetensors or pytorch_model.bin" in keras
+    assert split_fits is True
+    assert split == shard == [[3, 4], ["a", "b"], str(Preprocessing((8, 9), crop_mode="squash"))]
     assert "has no me/typo" in typo
     assert "is not hf:OWNER/REPO" in malformed
     assert all("/resolve/" in path and "torch" not in h["User-Agent"] for _, path, h in server.seen)
 
-    *cached, other = ask(server, tmp_path, "hf:me/full", "hf:me/bare", "?hf:me/full", "hf:me/other")
-    assert cached == [full, bare, True]
+    *cached, other = ask(
+        server, tmp_path, "hf:me/full", "hf:me/bare", "?hf:me/full", "hf:me/split", "hf:me/other"
+    )
+    assert cached == [full, bare, True, split]
     assert "cannot reach the Hugging Face Hub for hf:me/other" in other
 
 

@@ -1,3 +1,4 @@
+import ast
 import json
 import re
 import shutil
@@ -14,7 +15,7 @@ from netc import NetcError
 from netc.runtime.schema.metadata import Metadata
 from netc.runtime.schema.preprocessing import Preprocessing
 from netc.runtime.weights.loading import compare_header, frozen_weights, load_weights, matching, save_weights
-from netc.runtime.weights.names import renamed
+from netc.runtime.weights.renames import renamed
 
 SPEC = """
 net small(classes = 3) {
@@ -110,7 +111,7 @@ def test_every_misfit_is_listed(net, arrays, path):
         "left over in the checkpoint: extra",
         "fc.weight is [4, 3] in the checkpoint and [3, 4] in the net",
         "fc.bias holds I8",
-        "--fresh fc",
+        "fresh=['body.0.bias', 'fc']",
     ]:
         assert part in str(caught.value)
     assert compare_header(net, path).missing == ["body.0.bias"]
@@ -137,7 +138,7 @@ def test_a_fresh_head_keeps_the_preprocessing_and_loses_the_class_names(net, arr
 @pytest.mark.parametrize(
     ("change", "most"),
     [
-        (lambda name: f"module.{name}", 1),
+        (lambda name: f"model.{name}", 1),
         (lambda name: name.replace("body", "features").replace("fc", "head.out"), 2),
         (lambda name: name.removeprefix("body."), 3),
         (lambda name: name.replace("body.0", "c9").replace("body.3", "c10"), 2),
@@ -145,30 +146,30 @@ def test_a_fresh_head_keeps_the_preprocessing_and_loses_the_class_names(net, arr
 )
 def test_the_suggested_renames_work(net, arrays, change, most):
     checkpoint = {change(name): array for name, array in arrays.items()}
-    renames = re.findall(r"--rename (\S+)", compare_header(net, checkpoint).help)
+    renames = ast.literal_eval(re.search(r"rename=(.*)", compare_header(net, checkpoint).help)[1])
     assert_same(load_weights(net, checkpoint, rename=renames), arrays)
     assert len(renames) <= most
 
 
-def test_renames_respect_whole_names_and_can_swap():
-    assert renamed(["f.1.w", "f.10.w"], ["f.1=g"]) == {"g.w": "f.1.w", "f.10.w": "f.10.w"}
-    assert renamed(["a.w", "b.w"], {"a": "b", "b": "a"}) == {"b.w": "a.w", "a.w": "b.w"}
-    assert renamed(["layer1.w"], ["layer=stage"]) == {"stage1.w": "layer1.w"}
-    assert renamed(["module.a.w"], ["module.="]) == {"a.w": "module.a.w"}
+def test_renames_respect_whole_names_and_can_swap(net, arrays):
+    assert renamed(["f.1.w", "f.10.w"], [("f.1", "g")]) == {"f.1.w": "g.w", "f.10.w": "f.10.w"}
+    assert renamed(["a.w", "b.w"], [("a", "b"), ("b", "a")]) == {"a.w": "b.w", "b.w": "a.w"}
+    assert renamed(["layer1.w"], [("layer", "stage")]) == {"layer1.w": "stage1.w"}
+    assert renamed(["module.a.w"], [("module.", "")]) == {"module.a.w": "a.w"}
     with pytest.raises(NetcError, match="gives both"):
-        renamed(["a.w", "b.w"], ["a=b"])
+        load_weights(net, arrays, rename={"aux": "fc"})
     with pytest.raises(NetcError, match="matches no name"):
-        renamed(["a.w"], ["c=a"])
+        load_weights(net, arrays, rename=["c=a"])
 
 
 def test_patterns(net):
     norm = {f"body.1.{name}" for name in ("weight", "bias", "running_mean", "running_var")}
-    assert matching(net, ["fc"], "--freeze") == {"fc.weight", "fc.bias"}
-    assert matching(net, ["body.[12]"], "--freeze") == norm
-    assert matching(net, ["body.1.weight", "body.1.bias"], "--freeze") == norm
+    assert matching(net, ["fc"], "freeze") == {"fc.weight", "fc.bias"}
+    assert matching(net, ["body.[12]"], "freeze") == norm
+    assert matching(net, ["body.1.weight", "body.1.bias"], "freeze") == norm
     assert frozen_weights(net, only=["body.1"]) == net.weights.keys() - norm
-    with pytest.raises(NetcError, match=r"(?s)`--only bod` matches no weight.*did you mean `body`"):
-        matching(net, ["fc", "bod"], "--only")
+    with pytest.raises(NetcError, match=r"(?s)`only='bod'` matches no weight.*did you mean `body`"):
+        matching(net, ["fc", "bod"], "only")
 
 
 @pytest.mark.parametrize(
@@ -181,25 +182,13 @@ def test_patterns(net):
         (lambda data: b"", "empty"),
         (lambda data: b"<!DOCTYPE html>", "not a safetensors file"),
         (lambda data: b"version https://git-lfs", "Git LFS pointer"),
-        (lambda data: b"\x80\x02}q\x00.", "pickled checkpoint"),
+        (lambda data: b"\x80\x02}q\x00.", "a pickle, but not one"),
     ],
 )
 def test_a_damaged_file_is_refused(net, path, damage, said):
     path.write_bytes(damage(path.read_bytes()))
     with pytest.raises(NetcError, match=f"model.safetensors is .*{said}"):
         load_weights(net, path)
-
-
-def test_the_recipe_for_a_pickle_works(net, arrays, tmp_path, monkeypatch):
-    torch = pytest.importorskip("torch")
-    torch.save(
-        {"state_dict": {name: torch.from_numpy(a) for name, a in arrays.items()}}, tmp_path / "old.pth"
-    )
-    with pytest.raises(NetcError, match="pickled") as caught:
-        load_weights(net, tmp_path / "old.pth")
-    monkeypatch.setattr(sys, "argv", ["-c", str(tmp_path / "old.pth"), str(tmp_path / "new.safetensors")])
-    exec(caught.value.help.split('"')[1], {})
-    assert_same(load_weights(net, tmp_path / "new.safetensors"), arrays)
 
 
 def test_weights_outlive_their_file_but_notice_a_change(net, arrays, path):
