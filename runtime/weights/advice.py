@@ -83,7 +83,7 @@ def _covering(names: Iterable[str], sparing: Iterable[str]) -> list[str]:
 
 def _likely_pairs(absent: Mapping[str, tuple[int, ...]], unused: Mapping[str, Entry]) -> dict[str, str]:
     """For a weight, the first unused tensor of its shape and role whose name is most alike."""
-    # Queues of tensors by their layer (None for any), a part of the name, their role and shape. The last is next.
+    # Queues of tensors by their layer (None for any), a part of the name, their role and shape.
     queues: dict[tuple[object, ...], list[str]] = defaultdict(list)
     for name, entry in reversed(list(unused.items())):
         if entry.dtype in FLOAT_TYPES:

@@ -44,9 +44,7 @@ def test_parameter_counts(name):
 def test_every_net_is_sound_and_trainable():
     for name in zoo_nets():
         net = load(f"zoo:{name}")
-        assert (net.warnings, net.batch) == ([], "N"), name
-        # An embedding has no loss of its own; `minilm_classifier` gives it one.
-        assert name == "minilm" or net.loss.shape == (), name
+        assert (net.warnings, net.batch, net.loss.shape) == ([], "N", ()), name
 
 
 def test_the_plain_net_lacks_only_the_shortcuts():
