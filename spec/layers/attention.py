@@ -1,7 +1,6 @@
 """Multi-head attention."""
 
 from collections.abc import Sequence
-from functools import reduce
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -37,7 +36,7 @@ _PREFIXES = {
 class Attention(Layer):
     """Multi-head self-attention on `[N, T, D]`; `[query, memory]` gives cross-attention.
 
-    Lengths come last, as in `[x, lengths]` or `[query, memory, lengths]`, and hide the padding of what is
+    Lengths come last, as in `[x, lengths]` or `[query, memory, lengths]`, and are those of what is
     attended to. `causal` hides later steps. `mask`, `score_bias` and `dropout` are those of `dot_attention`.
     `rotary` gives queries and keys `rotary_positions`. `bias = false` leaves out the biases of queries, keys
     and values, and `out_bias = false` that of the result.
@@ -65,9 +64,6 @@ class Attention(Layer):
     out_bias: Flag = True
     rotary: Flag = False
 
-    def carried(self, inputs: Sequence[Value]) -> Sequence[Value]:
-        return inputs[:1]
-
     def apply(
         self, site: Site, query: Value, memory: Value | None = None, lengths: Value | None = None
     ) -> Value:
@@ -86,8 +82,7 @@ class Attention(Layer):
                 "shape-mismatch", message, f"project the memory with `dense({width})`", about=[query, memory]
             )
         depth = checks.head_depth(self, query, self.heads)
-        if lengths is not None or self.mask is None:
-            site.use_lengths(memory, lengths)
+        site.use_lengths(memory, lengths)
 
         q, k, v = self._project(site, query, memory, width)
 
@@ -96,7 +91,7 @@ class Attention(Layer):
             return transpose(positions.rotate(x, 1, positions.BASE, False) if self.rotary else x, order)
 
         scores = matmul(by_head(q * dims.fixed(depth, "a scale") ** -0.5), by_head(k, (0, 2, 3, 1)))
-        mixed = matmul(_shares(self, site, scores, lengths), _split_heads(v, self.heads))
+        mixed = matmul(_shares(self, site, scores), _split_heads(v, self.heads))
         mixed = reshape(swap_axes(mixed, 1, 2), query.shape)
         return linear(
             mixed, *self._weights(site, _PREFIXES[self.layout][1], width, width, self.init, self.out_bias)
@@ -145,9 +140,6 @@ class DotAttention(Layer):
     score_bias: _ScoreBias = None
     scale: Annotated[Real | None, Field(title="depth ** -0.5", description="a number")] = None
 
-    def carried(self, inputs: Sequence[Value]) -> Sequence[Value]:
-        return inputs[:1]
-
     def apply(
         self, site: Site, queries: Value, keys: Value, values: Value, lengths: Value | None = None
     ) -> Value:
@@ -164,11 +156,10 @@ class DotAttention(Layer):
             raise Problem("shape-mismatch", message, about=[keys, values])
         depth = checks.head_depth(self, queries, self.heads)
         checks.head_depth(self, values, self.heads)
-        if lengths is not None or (self.mask is None and keys.rank == 3):
-            site.use_lengths(keys if keys.rank == 3 else swap_axes(keys, 1, 2), lengths)
+        site.use_lengths(keys, lengths, axis=keys.rank - 2)
         scale = dims.fixed(depth, "the default `scale`") ** -0.5 if self.scale is None else self.scale
         q, k, v = (_split_heads(x, self.heads) for x in (queries * scale, keys, values))
-        mixed = matmul(_shares(self, site, matmul(q, swap_axes(k)), lengths), v)
+        mixed = matmul(_shares(self, site, matmul(q, swap_axes(k))), v)
         if queries.rank == 4:
             return mixed
         return reshape(swap_axes(mixed, 1, 2), (*queries.shape[:2], values.shape[2]))
@@ -179,25 +170,22 @@ def _split_heads(x: Value, heads: int) -> Value:
     return x if x.rank == 4 else swap_axes(reshape(x, (*x.shape[:2], heads, x.shape[2] // heads)), 1, 2)
 
 
-def _shares(layer: Attention | DotAttention, site: Site, scores: Value, lengths: Value | None) -> Value:
+def _shares(layer: Attention | DotAttention, site: Site, scores: Value) -> Value:
     """From scores [N, heads, T, S], each key's share in the result of each query."""
     if layer.score_bias is not None:
         checks.floats("score_bias", layer.score_bias)
         scores += _over_scores(layer.score_bias, "score_bias", scores.shape)
-    places = Iota(scores.shape[3])()
-    offsets = []
+    offset = None
     if layer.causal:
-        offsets.append(where(binary("Greater", places, along(Iota(scores.shape[2])(), 0, 2)), _HIDDEN, 0))
-    if lengths is not None:
-        offsets.append(where(binary("Less", places, along(lengths, 0, 4)), 0, _HIDDEN))
-    if layer.mask is None:
-        shares = Softmax(3, False)(reduce(Value.__add__, offsets, scores))
-    else:
+        later = binary("Greater", Iota(scores.shape[3])(), along(Iota(scores.shape[2])(), 0, 2))
+        offset = where(later, _HIDDEN, 0)
+    if layer.mask is not None:
         mask = checks.mask(site, layer.name, layer.mask, "to add it to the scores, pass it as `score_bias`")
-        offset = reduce(Value.__add__, offsets, where(_over_scores(mask, "mask", scores.shape), 0, _HIDDEN))
+        offset = where(_over_scores(mask, "mask", scores.shape), offset or 0, _HIDDEN)
+    shares = Softmax(3, False)(scores + (offset or 0))
+    if layer.mask is not None and offset is not None:
         # With every key hidden, the softmax would spread evenly over what must not be seen.
-        sees_any = cast(binary("Equal", Reduce("Max", (3,), True)(offset), 0))
-        shares = Softmax(3, False)(scores + offset) * sees_any
+        shares *= cast(binary("Equal", Reduce("Max", (3,), True)(offset), 0))
     return drop(site, shares, layer.dropout, shares.shape)
 
 

@@ -26,14 +26,6 @@ def _from_start(position: Dim, size: Dim) -> Dim:
     return position + size if dims.is_below(position, 0) else position
 
 
-def _check_end(site: Site, x: Value, axis: int, start: Dim) -> None:
-    """The end of a padded sequence is padding for all examples but the longest."""
-    size = x.shape[axis]
-    if axis == 1 and _from_start(start, size) != 0 and (dims.is_below(start, 0) or start == size - 1):
-        help = "for each sequence's own last step, give the recurrent layer `last = true` or `states = true`"
-        site.refuse_padding(x, help)
-
-
 class Slice(Layer):
     """Every `step`th position from `start` up to `stop` (or the end) along `axis`.
 
@@ -49,7 +41,6 @@ class Slice(Layer):
     def apply(self, site: Site, x: Value) -> Value:
         axis = checks.axis_of(x, self.axis)
         size = x.shape[axis]
-        _check_end(site, x, axis, self.start)
         start, stop = (
             _from_start(self.start, size),
             size if self.stop is None else _from_start(self.stop, size),
@@ -69,7 +60,6 @@ class Select(Layer):
 
     def apply(self, site: Site, x: Value) -> Value:
         axis = checks.axis_of(x, self.axis)
-        _check_end(site, x, axis, self.index)
         start = _from_start(self.index, x.shape[axis])
         _check_fit(x, axis, start, start + 1, f"index {self.index}")
         return reshape(crop(x, {axis: (start, start + 1)}), replace_axis(x.shape, axis))

@@ -6,9 +6,8 @@ from netc.spec.diagnostics.diagnostic import Problem
 from netc.spec.ir.graph import Value
 from netc.spec.ir.primitives import reductions
 from netc.spec.ir.primitives.elementwise import binary, cast, where
-from netc.spec.ir.primitives.movement import along, replace_axis, reshape, swap_axes
+from netc.spec.ir.primitives.movement import replace_axis, reshape
 from netc.spec.ir.primitives.reductions import Reduce, mean, total
-from netc.spec.ir.primitives.scan import within_lengths
 from netc.spec.layers import checks
 from netc.spec.layers.base import Layer, Site
 from netc.spec.layers.settings import Axes, Axis, Flag
@@ -47,13 +46,8 @@ class Mean(_Reduction):
             real = reshape(checks.mask(site, self.name, lengths), x.shape[:2] + (1,) * (x.rank - 2))
             count = binary("Max", total(cast(real), axes, self.keep), 1)
             return total(where(real, cast(x), 0), axes, self.keep) / count
-        if 1 in axes:
-            site.use_lengths(x, lengths)
-        if lengths is None:
-            return mean(cast(x), axes, self.keep)
-        real = reshape(swap_axes(within_lengths(x.shape[1], lengths)), x.shape[:2] + (1,) * (x.rank - 2))
-        summed = total(where(real, cast(x), 0), axes, self.keep)
-        return summed / along(cast(lengths), 0, summed.rank)
+        site.use_lengths(x, lengths)
+        return mean(cast(x), axes, self.keep)
 
 
 class Amax(_Reduction):

@@ -95,7 +95,7 @@ class Reshape(Layer):
 def _mixes_examples(before: Shape, after: Shape) -> bool:
     # Merging whole leading axes, as in [N * T, D], is how one layer is run on every step.
     leading = next((size for size in after if size != 1), 1)
-    return all(leading != dims.product(before[:count]) for count in range(1, max(2, len(before))))
+    return all(leading != dims.product(before[:count]) for count in range(1, len(before) + 1))
 
 
 class Transpose(Layer):

@@ -346,7 +346,9 @@ class _Builder:
     def loop(self, x, can_unroll):
         units, reverse, name = self.one_of(4, 1, 7), self.flag(), f"cell_{next(self.labels)}"
         both = torch.cat([x[:, 0], torch.zeros(len(x), units)], 1)
-        inner, y = self.chain(both, self.row_makers(), 0, 2)
+        # Batch norm leaves out the examples that have ended, which the counterpart does not follow.
+        makers = [maker for maker in self.row_makers() if maker != self.batchnorm or not self.padded]
+        inner, y = self.chain(both, makers, 0, 2)
         inner = series(inner, self.dense(y, units), plain("tanh", torch.tanh))
         result = self.one_of("y", "h", "y * h")
         self.blocks.append(
@@ -384,7 +386,7 @@ class _Builder:
         if self.flag():
             return body, self.recurrent(x, not symbolic, last=True)
         average = Piece("mean(1)", lambda m, x: x.mean(1) if m.lengths is None else masked_mean(x, m.lengths))
-        # The last step of a padded sequence is padding, which the check refuses.
+        # The last step of a padded sequence is each example's own, which the counterpart does not follow.
         step = 0 if self.padded else -1
         return body, self.one_of(self.along_time(average), plain(f"select(1, {step})", lambda x: x[:, step]))
 
@@ -425,7 +427,8 @@ class _Builder:
             body, end = self.chain(x, self.row_makers(), 1, 3)[0], IDENTITY
         features = self.sample(series(body, end), x)
         heads = [self.head(features) for _ in range(self.number(1, 2))]
-        shows_middle, smoothing = self.flag(), self.one_of(0, 0.1)
+        # The padded steps of an output are zeros, which the counterpart does not follow.
+        shows_middle, smoothing = self.flag() and not self.padded, self.one_of(0, 0.1)
 
         def forward(m, x, *rest):
             m.lengths, label = rest[0] if self.padded else None, rest[-1]

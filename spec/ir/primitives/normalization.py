@@ -31,10 +31,14 @@ class BatchNorm(Primitive):
 
     def training(self, x: Value, weight: Value, bias: Value, *stored: Value) -> list[Value]:
         y, average, variance, others = Node(BatchStatisticsNorm(self.eps), [x, weight, bias]).outputs
+        return [y, *self.updated(stored, average, variance, others)]
+
+    def updated(self, stored: Sequence[Value], average: Value, variance: Value, others: Value) -> list[Value]:
+        """The next running statistics, from a batch's. `others` is one less than its values per channel."""
         # A single value per channel says nothing about the variance, so it changes no statistic.
         rate = binary("Min", others, 1) * self.momentum
         unbiased = variance * ((others + 1) / binary("Max", others, 1))
-        return [y, *[old + (new - old) * rate for old, new in zip(stored, (average, unbiased), strict=True)]]
+        return [old + (new - old) * rate for old, new in zip(stored, (average, unbiased), strict=True)]
 
 
 @primitive
