@@ -8,13 +8,15 @@ from netc.spec.ir.net import CheckedNet
 from netc.spec.loader import load, parse_setting
 from netc.terminal import wants_color
 
+_SET_HELP = "give a setting a value (classes=5) or fix a symbolic size (H=224); can be repeated"
+
 
 def add_spec(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("spec", metavar="SPEC", help="file.net, file.net:NET or zoo:NET")
+    parser.add_argument("spec", metavar="SPEC", help="file.net, file.net:NET, zoo:NET or file.onnx")
     add_settings(parser)
 
 
-def add_settings(parser: argparse.ArgumentParser) -> None:
+def add_settings(parser: argparse.ArgumentParser, help: str = _SET_HELP) -> None:
     parser.add_argument(
         "--set",
         dest="settings",
@@ -22,7 +24,7 @@ def add_settings(parser: argparse.ArgumentParser) -> None:
         type=_setting,
         action="append",
         default=[],
-        help="give a setting a value (classes=5) or fix a symbolic size (H=224); can be repeated",
+        help=help,
     )
 
 

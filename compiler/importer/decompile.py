@@ -17,7 +17,7 @@ from netc.compiler.importer.onnx_file.model import OnnxModel
 from netc.compiler.importer.patterns import attention, movement, norms, plain_forms, spelling, weighted
 from netc.compiler.importer.patterns.activations import activations
 from netc.compiler.importer.text import stored
-from netc.compiler.importer.text.modules import assign_modules
+from netc.compiler.importer.text.modules import assign_modules, freeze_tables
 from netc.compiler.importer.text.names import identifier, unused
 from netc.compiler.importer.text.net import Net, write_spec
 from netc.compiler.importer.translate import SizeError, refuse_unknown_operators, translate
@@ -117,6 +117,7 @@ def _recognised(outputs: list[Term]) -> list[Term]:
         plain_forms.needless_repeats,
         plain_forms.bounds,
         plain_forms.number_tests,
+        movement.whole_gather,
         movement.selections,
         movement.one_transpose,
         plain_forms.without_repeats(),
@@ -180,7 +181,7 @@ def _write(
 
     outputs = rewrite(outputs, spelling.recurrent_results(in_order(outputs)), spelling.stored_matrices)
     outputs, shared = stored.share_layers(outputs, taken)
-    outputs = rewrite(outputs, stored.constants(), stored.sizes_as_tensors)
+    outputs = rewrite(rewrite(outputs, stored.own_copies), stored.constants(), stored.sizes_as_tensors)
     outputs = rewrite(outputs, movement.splits(in_order(outputs)))
     outputs = rewrite(outputs, spelling.reshapes, spelling.numbers_in_where, spelling.settings)
     shared = {name: spelling.settings(layer, Uses()) or layer for name, layer in shared.items()}
@@ -188,6 +189,7 @@ def _write(
     classes, heads = (
         loss and objective and objective.kind != "values" and task.with_classes(loss.inputs[0])
     ) or (None, [])
+    freeze_tables(outputs)
     assign_modules(outputs, heads, [*taken, *shared])
     result.heads = [".".join(head.scope or ()) for head in heads]
     for index in result.channels_last:

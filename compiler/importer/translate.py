@@ -8,6 +8,7 @@ from functools import partial
 from pydantic import ValidationError
 
 from netc.compiler.importer.graph.constants import Const
+from netc.compiler.importer.graph.paths import common_path
 from netc.compiler.importer.graph.terms import Path, Term, Unsupported, constant, place
 from netc.compiler.importer.onnx_file.model import OnnxGraph, OnnxModel, OnnxNode
 from netc.compiler.importer.operators import RULES, Operands
@@ -16,6 +17,7 @@ from netc.spec.support.errors import NetcError
 
 # What a rule raises where a node has attributes or inputs of the wrong kind, number or size.
 _MISFITS = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError)
+_SCOPES = "pkg.torch.onnx.name_scopes"
 _QUANTIZED = re.compile("Quantize|QLinear|Integer|NBits")
 
 
@@ -76,18 +78,19 @@ class _Translator:
         values.update({name: constant(Const.stored(tensor)) for name, tensor in graph.literals.items()})
         read = {name for node in graph.nodes for name in node.reads} | {y.name for y in graph.outputs}
         lacking = []
+        scopes = _scopes(graph, self._model.producer)
         for node in graph.nodes:
             # Nodes after one that was refused cannot be judged.
             if all(name in values for name in node.reads):
                 try:
-                    self._apply(node, values, read)
+                    self._apply(node, values, read, scopes[node])
                 except Unsupported as form:
                     lacking.append((node, str(form)))
         if lacking:
             raise _refusal(self._model, lacking)
         return [place(values[output.name], ()) for output in graph.outputs]
 
-    def _apply(self, node: OnnxNode, values: ChainMap[str, Term], read: set[str]) -> None:
+    def _apply(self, node: OnnxNode, values: ChainMap[str, Term], read: set[str], scope: Path) -> None:
         inputs = [values[name] if name else None for name in node.inputs]
         operands = Operands(node, inputs, self._model.opset, partial(self.run, values))
         where = f"cannot import the {node.op} node {_name(node)} of {self._model.path}"
@@ -107,13 +110,28 @@ class _Translator:
         if any(name in read for name in node.outputs[len(results) :]):
             raise Unsupported(f"whose output {len(results)} is used")
         for name, term in zip(node.outputs, results, strict=False):
-            values[name] = place(term, _scope(node, self._model.producer))
+            values[name] = place(term, scope)
+
+
+def _scopes(graph: OnnxGraph, producer: str) -> dict[OnnxNode, Path]:
+    """The nodes that PyTorch's optimiser makes tell no module, so they get that of their readers."""
+    scopes = {node: _scope(node, producer) for node in graph.nodes}
+    if any(_SCOPES in node.metadata for node in graph.nodes):
+        readers: dict[str, list[Path]] = {}
+        for node in reversed(graph.nodes):
+            if _SCOPES not in node.metadata:
+                scopes[node] = common_path(
+                    [path for name in node.outputs for path in readers.get(name, [])] or [()]
+                )
+            for name in node.reads:
+                readers.setdefault(name, []).append(scopes[node])
+    return scopes
 
 
 def _scope(node: OnnxNode, producer: str) -> Path:
     """The module that the node was made in, as far as the exporter tells."""
     path: list[str] = []
-    if scopes := node.metadata.get("pkg.torch.onnx.name_scopes"):
+    if scopes := node.metadata.get(_SCOPES):
         # "['', 'layer1', 'layer1.0', 'add']": the modules from the outermost, and then the operator.
         path = (["", "", *re.findall(r"'([^']*)'", scopes)][-2]).split(".")
     elif producer == "netc":

@@ -15,7 +15,7 @@ Operand = Term | float | Dim
 
 
 def reshape(x: Term, shape: Sequence[Dim]) -> Term:
-    if x.op == "reshape":
+    if x.op == "reshape" and x.shape != tuple(shape):
         x = x.inputs[0]
     return x if x.shape == tuple(shape) else call("reshape", x, shape=list(shape))
 
@@ -23,7 +23,7 @@ def reshape(x: Term, shape: Sequence[Dim]) -> Term:
 def transpose(x: Term, order: Sequence[int]) -> Term:
     if sorted(order) != list(range(x.rank)):
         raise ValueError(f"{list(order)} is no order of {x.rank} axes")
-    if x.op == "transpose":
+    if x.op == "transpose" and list(order) != sorted(order):
         x, order = x.inputs[0], [x.settings["order"][axis] for axis in order]
     return x if list(order) == sorted(order) else call("transpose", x, order=list(order))
 

@@ -17,8 +17,11 @@ from netc.spec.ir.graph import DType
 # Arrays up to this size are kept once they are read.
 _KEPT = 1024
 _DOTTED = re.compile(r"[A-Za-z_]\w*(\.\w+)*", re.ASCII)
-# What exporters call the tensors that they make up: `val_12`, `convolution_3`, `const_fold_opt__7`.
-_MADE_UP = re.compile(r"[^.]*_\d+")
+# What exporters call the tensors that they make up: `val_12`, `const_fold_opt__7`, or the name of an operator.
+_MADE_UP = re.compile(
+    r"[^.]*_\d+|_\w*|view|permute|transpose|t|expand|unsqueeze|squeeze|slice|select|cat|stack|clone|repeat|index"
+    r"|add|sub|mul|div|pow|exp|sin|cos|sqrt|rsqrt|sigmoid|where|full|ones|zeros|arange|embedding|linear|getitem"
+)
 
 
 def dtype_of(dtype: np.dtype) -> DType:

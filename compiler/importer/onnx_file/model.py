@@ -158,8 +158,8 @@ class _Reader:
 
 
 def _floats(data: bytes) -> list[float]:
-    """With the fewest digits that give the same float32: 1e-5, not 9.999999747378752e-06."""
-    return [float(str(number)) for number in np.frombuffer(data, "<f4", len(data) // 4)]
+    """With the digits that float32 has: 1e-5, not 9.999999747378752e-06."""
+    return [float(f"{number:.7g}") for number in np.frombuffer(data, "<f4", len(data) // 4)]
 
 
 def _declaration(message: Message) -> Declaration:

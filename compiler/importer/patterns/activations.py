@@ -14,7 +14,7 @@ from netc.compiler.importer.graph.evaluation import ELEMENTWISE
 from netc.compiler.importer.graph.terms import Rule, Term, Uses, call
 
 _FAR = np.geomspace(8, 1e9, 24)
-_PROBES = np.concatenate([-_FAR, np.linspace(-8, 8, 81), _FAR])
+_PROBES = np.concatenate([-_FAR, np.arange(-40, 41) / 5, _FAR])
 _KNOWN: list[tuple[str, dict[str, Any]]] = [
     *[(name, {}) for name in ("relu", "relu6", "silu", "mish", "hardswish", "sigmoid")],
     ("hardsigmoid", {"slope": 1 / 6, "offset": 0.5}),
@@ -51,7 +51,8 @@ def activations() -> Rule:
         with np.errstate(all="ignore"):
             curves[term] = traced(term)
             for root, values in curves[term].items():
-                same = np.isclose(values, _known_curves(), rtol=2e-6, atol=2e-6).all(1)
+                # A bound that is only near 0 is there to keep a division safe, so 0 must be met exactly.
+                same = np.isclose(values, _known_curves(), rtol=2e-6, atol=2e-6 * (_PROBES != 0)).all(1)
                 if same.any() and root.types == term.types:
                     name, settings = _KNOWN[same.argmax()]
                     layer = call(name, root, **settings)

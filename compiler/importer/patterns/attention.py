@@ -86,7 +86,7 @@ def _before_heads(x: Term) -> _Part | None:
         return None
     for source, *run in reversed(list(runs_back(x, list(MOVEMENT)))):
         if source.rank == 3 and source.shape[:2] == (batch, steps):
-            if (found := followed(source, [(step.op, step.settings) for step in run])) is not None:
+            if (found := followed(source, run)) is not None:
                 numbered, moved = found
                 start = int(moved.flat[0])
                 joined = moved.transpose(0, 2, 1, 3).reshape(*numbered.shape[:2], -1)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from netc.compiler.importer.graph.building import reshape, transpose
-from netc.compiler.importer.graph.evaluation import MOVEMENT
+from netc.compiler.importer.graph.evaluation import FUNCTIONS, MOVEMENT
 from netc.compiler.importer.graph.terms import Rule, Term, Uses, call
 from netc.spec.ir import dims
 from netc.spec.ir.dims import Symbolic
@@ -26,30 +26,61 @@ def runs_back(term: Term, ops: Sequence[str]) -> Iterator[list[Term]]:
         yield run
 
 
-def followed(
-    source: Term, steps: Sequence[tuple[str, dict[str, Any]]]
-) -> tuple[np.ndarray, np.ndarray] | None:
-    """The source with its elements numbered, and what the steps make of that. Symbolic sizes get values."""
+def _stand_ins(source: Term) -> dict[str, int]:
+    """Values for the symbolic sizes of a tensor, which share no factor."""
     names = sorted({name for size in source.shape for name in dims.names(size)})
     period = math.lcm(*map(dims.period, source.shape))
-    values = {name: prime * period for name, prime in zip(names, _PRIMES, strict=False)}
+    return {name: prime * period for name, prime in zip(names, _PRIMES, strict=False)}
 
-    def fixed(value: Any) -> Any:
-        if isinstance(value, list | tuple):
-            return [fixed(item) for item in value]
-        return dims.substitute(value, values) if isinstance(value, Symbolic) else value
 
+def _fixed(value: Any, sizes: dict[str, int]) -> Any:
+    if isinstance(value, dict):
+        return {name: _fixed(item, sizes) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_fixed(item, sizes) for item in value]
+    return dims.substitute(value, sizes) if isinstance(value, Symbolic) else value
+
+
+def followed(source: Term, steps: Sequence[Term]) -> tuple[np.ndarray, np.ndarray] | None:
+    """The source with its elements numbered, and what the steps make of that. Symbolic sizes get values."""
+    sizes = _stand_ins(source)
     try:
-        shape = fixed(source.shape)
+        shape = _fixed(source.shape, sizes)
         if not 0 < math.prod(shape) <= _MOST_ELEMENTS:
             return None
         numbered = moved = np.arange(math.prod(shape), dtype=np.int32).reshape(shape)
-        for op, settings in steps:
-            moved = MOVEMENT[op](moved, **{name: fixed(value) for name, value in settings.items()})
+        for step in steps:
+            moved = MOVEMENT[step.op](moved, **_fixed(step.settings, sizes))
     except (ValueError, TypeError, IndexError):
         # The steps need larger sizes, or others than the source's.
         return None
     return numbered, moved
+
+
+def whole_gather(term: Term, uses: Uses) -> Term | None:
+    """PyTorch's `as_strided` becomes a gather from the flattened tensor, often of all of it in order."""
+    if term.op != "gather" or (x := term.inputs[0]).shape != (dims.product(term.shape),):
+        return None
+    sizes = _stand_ins(x)
+    values: dict[Term, np.ndarray] = {}
+    pending = [term.inputs[1]]
+    for each in pending:
+        pending += each.inputs
+        if len(pending) > 32 or each.op not in ("const", "arange", "+", "*", "reshape"):
+            return None
+    count = _fixed(x.shape[0], sizes)
+    if (
+        not isinstance(count, int)
+        or count > _MOST_ELEMENTS
+        or any(each.const and each.const.symbolic for each in pending)
+    ):
+        return None
+    for each in reversed(pending):
+        inputs = [values[operand] for operand in each.inputs]
+        values[each] = (
+            each.const.array if each.const else FUNCTIONS[each.op](*inputs, **_fixed(each.settings, sizes))
+        )
+    return reshape(x, term.shape) if np.array_equal(values[pending[0]].ravel(), np.arange(count)) else None
 
 
 def one_transpose(term: Term, uses: Uses) -> Term | None:
@@ -60,7 +91,7 @@ def one_transpose(term: Term, uses: Uses) -> Term | None:
     for source, *run in reversed(list(runs_back(term, ("reshape", "transpose")))[1:]):
         if sorted(map(str, source.shape)) != sorted(map(str, term.shape)):
             continue
-        if (found := followed(source, [(step.op, step.settings) for step in run])) is None:
+        if (found := followed(source, run)) is None:
             continue
         numbered, moved = found
         # An axis is known by its size, and by how far apart its first two elements are.

@@ -65,8 +65,9 @@ def fold_blocks(outputs: Sequence[Term], taken: Sequence[str]) -> tuple[list[Ter
 
 def _recorder(gaps: list[tuple[str, Any]]) -> Spell:
     def spell(name: str, value: Any) -> str:
-        gaps.append((name, value))
-        return "?" if name != "stride" else "??"
+        gaps.append((name.rstrip("0123456789"), value))
+        # A pool leaves out a stride that reads like its kernel.
+        return f"?{name}"
 
     return spell
 

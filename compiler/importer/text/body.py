@@ -106,7 +106,8 @@ class Body:
         arguments = []
         for index, (name, text) in enumerate(texts.items()):
             if name not in fields:
-                arguments.append(text if index == 0 and name in ("width", text) else f"{name} = {text}")
+                is_plain = index == 0 and name in ("width", "shape", text)
+                arguments.append(text if is_plain else f"{name} = {text}")
             elif fields[name].is_required():
                 arguments.append(text)
             elif name == "axis" or text != texts.get(fields[name].title or "", literal(fields[name].default)):

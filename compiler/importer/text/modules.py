@@ -7,7 +7,7 @@ that has been computed. A piece that forks is then one unit, such as a residual 
 from collections import Counter
 from collections.abc import Sequence
 
-from netc.compiler.importer.graph.evaluation import ELEMENTWISE
+from netc.compiler.importer.graph.evaluation import ELEMENTWISE, MOVEMENT
 from netc.compiler.importer.graph.paths import before_weights, common_path, named_path
 from netc.compiler.importer.graph.terms import Path, Term, in_order
 
@@ -37,15 +37,34 @@ def assign_modules(outputs: Sequence[Term], heads: Sequence[Term], reserved: Seq
     if not has_modules:
         _cut_into_units(terms, outputs, unnamed)
     _move_to_readers(terms, unnamed)
+    factors = {x for term in terms if term.op == "*" for x in term.inputs if x.op == "param"}
     counts: Counter[Path] = Counter()
     for term, module in unnamed.items():
-        stem = (*module, "fc" if term in heads else _SHORT.get(term.op, term.op))
-        path = stem if term in heads else ()
+        stem = (
+            *module,
+            "fc" if term in heads else "scale" if term in factors else _SHORT.get(term.op, term.op),
+        )
+        path = stem if term in heads or term.op == "param" else ()
         while not path or path in taken:
             counts[stem] += 1
             path = (*module, f"{stem[-1]}{counts[stem]}")
         term.scope = path
         taken.add(path)
+
+
+def freeze_tables(outputs: Sequence[Term]) -> None:
+    """Exporters store computed tables, such as rotary positions, like weights without a name.
+
+    No weight is a divisor or an exponent, and one that is a factor has one number for each channel.
+    """
+    for term in in_order(outputs):
+        for x in term.operands if term.op not in MOVEMENT else []:
+            while x.op in MOVEMENT:
+                x = x.inputs[0]
+            if x.op == "param" and not x.weights[""].named:
+                is_vector = sum(size != 1 for size in x.shape) <= 1
+                if term.op in ("/", "**") or (not is_vector and term.op == "*"):
+                    x.settings["trainable"] = False
 
 
 def _cut_into_units(terms: list[Term], outputs: Sequence[Term], unnamed: dict[Term, Path]) -> None:

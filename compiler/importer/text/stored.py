@@ -15,8 +15,27 @@ from netc.spec.support.errors import NetcError
 
 # Constants of up to this many numbers are written out.
 _WRITTEN = 8
+# Those of up to this many may be stored several times.
+_COPIED = 200_000
 # float32 holds every integer up to this.
 _EXACT = 2**24
+
+
+def own_copies(term: Term, uses: Uses) -> Term | None:
+    """Exporters store equal masks and untrained weights once. Each reader gets its own back."""
+
+    def own(x: Term) -> Term:
+        const = x.const
+        if const is None or const.symbolic or not const.learned or not _WRITTEN < const.size <= _COPIED:
+            return x
+        if not const.named:
+            return constant(const) if uses[x] > 1 and len(np.unique(const.array)) <= 3 else x
+        *module, name = const.name.split(".")
+        if term.scope and len(term.scope) == len(module) and not np.ptp(const.array):
+            return constant(replace(const, name=".".join([*term.scope, name])))
+        return x
+
+    return term.reading(own)
 
 
 def constants() -> Rule:
