@@ -12,7 +12,7 @@ from netc.spec.support.errors import NetcError
 from netc.spec.support.open_file import OpenFile
 
 # The types that a weight can be read from. NumPy has no bfloat16, which is the upper half of a float32.
-FLOAT_TYPES = {
+FLOAT_TYPES: dict[str, np.dtype] = {
     "F16": np.dtype("<f2"),
     "BF16": np.dtype("<u2"),
     "F32": np.dtype("<f4"),

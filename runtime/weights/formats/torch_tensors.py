@@ -131,7 +131,8 @@ _PLAIN: dict[str, Callable[..., Any]] = {
     "torch._utils._rebuild_tensor_v3": _rebuild_with_type,
 }
 # The allow-list: what stands in for each function that a checkpoint may call.
-BUILDERS = _PLAIN | {
+BUILDERS: dict[str, Callable[..., Any]] = {
+    **_PLAIN,
     "torch._tensor._rebuild_from_type": _rebuild_subclass,
     "torch._tensor._rebuild_from_type_v2": _rebuild_subclass,
     "torch._utils._rebuild_parameter": _first,
