@@ -17,6 +17,9 @@ such as `kernel`, `stride`, `pad` or `dilation` is one number, or a list with on
 Unless its entry says otherwise, a layer computes what PyTorch's layer of the same purpose does, and its
 weights have PyTorch's names and layouts. The [language guide](language.md) explains how layers combine.
 
+An axis may be negative, counting from the end. Layers that act on the last axis by default need `axis` for an
+image: any 4-D tensor, or a volume `[N, C, D, H, W]` that comes from a convolution or pool.
+
 | `init` | Matrix or kernel | Bias |
 |---|---|---|
 | `"default"` | as in PyTorch | as in PyTorch |

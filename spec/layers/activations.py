@@ -251,13 +251,13 @@ class Identity(Layer):
 
 
 class Softmax(_Function):
-    """Probabilities along `axis`, which a 4-D input must name. `cross_entropy` needs no softmax before it."""
+    """Probabilities along `axis`, which an image must name. `cross_entropy` needs no softmax before it."""
 
     name = "softmax"
     axis: Axis = -1
 
     def function(self, x: Value) -> Value:
-        if x.rank == 4 and not self.given("axis"):
+        if not self.given("axis") and checks.is_image(x):
             message = f"`{self.name}` on {x} must name its axis"
             raise Problem("ambiguous-axis", message, f"for the channels, write `{self.name}(axis = 1)`")
         return reductions.Softmax(checks.axis_of(x, self.axis), self.name != "softmax")(x)

@@ -10,6 +10,9 @@ from netc.spec.ir.primitives.elementwise import cast
 from netc.spec.layers.base import Layer, Site
 
 _LAYOUTS = {2: "[N, features]", 3: "[N, C, L]", 4: "[N, C, H, W]", 5: "[N, C, D, H, W]"}
+_ON_VOLUMES = ("conv", "conv_transpose", "maxpool", "avgpool", "adaptive_avgpool", "upsample", "resize")
+# How many layers back a tensor's origin is looked for.
+_MOST_STEPS = 16
 
 
 def floats(who: str, *tensors: Value) -> None:
@@ -103,9 +106,21 @@ def axes_of(x: Value, axes: int | list[int], setting: str = "axis") -> list[int]
     return found
 
 
+def is_image(x: Value) -> bool:
+    """Whether axis 1 is taken for channels: x has four axes, or five that a convolution or pool made."""
+    for _ in range(_MOST_STEPS):
+        maker = x.node.origin
+        if x.rank != 5 or maker is None or maker.title in ("transpose", "reshape"):
+            break
+        if maker.title in _ON_VOLUMES:
+            return True
+        x = next((source for source in maker.inputs if source.rank == 5), x)
+    return x.rank == 4
+
+
 def last_axis_is_meant(layer: Layer, x: Value, help: str) -> None:
     """The last axis of an image is its width, so that axis is no default there."""
-    if x.rank == 0 or (x.rank == 4 and not layer.given("axis")):
+    if x.rank == 0 or (not layer.given("axis") and is_image(x)):
         message = f"`{layer.name}` acts on the last axis, so it does not take {x}"
         raise Problem("wrong-rank", message, help if x.rank else None, about=[x])
 

@@ -48,7 +48,7 @@ class BatchNorm(Layer):
 
 
 class LayerNorm(Layer):
-    """Normalises along `axis`, or several, which a 4-D input must name. Weights: `weight`, `bias`.
+    """Normalises along `axis`, or several, which an image must name. Weights: `weight`, `bias`.
 
     `axis = 1` normalises the channels of each pixel, as in ConvNeXt. `affine = false` has no weights.
     """
@@ -83,7 +83,7 @@ def _normalised_axes(layer: Layer, x: Value, axes: int | list[int]) -> list[int]
 
 
 class RmsNorm(Layer):
-    """Divides by the root mean square along `axis`, which a 4-D input must name. Weights: `weight`."""
+    """Divides by the root mean square along `axis`, which an image must name. Weights: `weight`."""
 
     name = "rmsnorm"
     eps: Epsilon = 1e-6
@@ -135,7 +135,7 @@ def _in_groups(x: Value, groups: int, eps: float, affine: tuple[Value, Value] | 
 
 
 class L2Normalize(Layer):
-    """Divides by the length along `axis`, or by `eps` if that is more. A 4-D input must name its axis."""
+    """Divides by the length along `axis`, or by `eps` if that is more. An image must name its axis."""
 
     name = "l2_normalize"
     axis: Axes = -1
