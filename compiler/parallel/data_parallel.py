@@ -26,6 +26,7 @@ from netc.spec.ir.primitives.leaves import Input, Size, Weight, scalar
 from netc.spec.ir.primitives.movement import Reshape
 from netc.spec.ir.primitives.normalization import BatchStatisticsNorm
 from netc.spec.ir.primitives.reductions import Average, Reduce, total
+from netc.spec.ir.primitives.scan import Scan, all_nodes
 
 # The input that gives the place of a shard's first example in the whole batch, for random numbers.
 FIRST_EXAMPLE = "shard/first_example"
@@ -90,14 +91,15 @@ def shard_graph(graph: Graph, net: CheckedNet, unroll: bool = False) -> ShardGra
     batch = net.batch
     if batch is None or not _inputs_split(net, batch):
         return None
-    if unroll:
-        graph = unroll_scans(graph, lambda node: _mixes(node, batch))
     nodes = graph.nodes()
-    mixing = [n for n in nodes if _mixes(n, batch) and not isinstance(n.op, Size | BatchStatisticsNorm)]
-    if not all(_sums_batch(node, batch) for node in mixing):
+    mixing = [
+        n for n in all_nodes(nodes) if _mixes(n, batch) and not isinstance(n.op, Size | BatchStatisticsNorm)
+    ]
+    scans = [n for n in mixing if unroll and isinstance(n.op, Scan) and isinstance(n.op.length(n), int)]
+    sums = {node.output for node in mixing if _sums_batch(node, batch)}
+    if len(sums) + len(scans) < len(mixing):
         return None
-    sums = {node.output for node in mixing}
-    is_linear = _reach_outputs_linearly(sums, nodes, batch)
+    is_linear = not scans and _reach_outputs_linearly(sums, nodes, batch)
     share = scalar(dims.symbol(batch)) / scalar(dims.symbol(WHOLE_BATCH))
     inputs = graph.inputs | {FIRST_EXAMPLE: net.first_example}
     counts = Graph("counts", {name: x for name, x in inputs.items() if name not in net.weights}, {})
@@ -119,8 +121,12 @@ def shard_graph(graph: Graph, net: CheckedNet, unroll: bool = False) -> ShardGra
             return op(new[0], inputs[name])
         return None
 
-    outputs = {name: y * share for name, y in rewrite(graph, rule).outputs.items()}
-    return ShardGraph(Graph(graph.name, inputs, outputs), counts)
+    graph = rewrite(graph, rule)
+    if scans:
+        graph = unroll_scans(graph, lambda node: _mixes(node, batch))
+    return ShardGraph(
+        Graph(graph.name, inputs, {name: y * share for name, y in graph.outputs.items()}), counts
+    )
 
 
 def _reach_outputs_linearly(sums: set[Value], nodes: Sequence[Node], batch: str) -> bool:

@@ -12,6 +12,7 @@ from training_samples import CLASSIFIER, TAGGER, metrics, points
 
 from netc.runtime.training.storage.folder import RunFolder
 from netc.spec.support.errors import NetcError
+from netc.spec.support.files import locked
 
 pytestmark = needs_mpi
 
@@ -47,7 +48,7 @@ def trained(ranks, *words):
 def wait_for_lock(run):
     """mpiexec may return while the ranks that it has killed are still dying."""
     for _ in range(300):
-        with suppress(NetcError), RunFolder(run).locked():
+        with suppress(NetcError), locked(run):
             return
         time.sleep(0.1)
     pytest.fail("rank 0 has outlived its job")
@@ -104,13 +105,13 @@ def test_augmentation_draws_by_the_place_in_the_whole_batch(cli, tmp_path):
     assert_same_run(tmp_path / "two", tmp_path / "one")
 
 
-def test_batch_norm_sees_the_examples_of_all_ranks(tmp_path):
-    spec, arrays = DROPOUT.replace("x -> dense", "x -> norm: batchnorm -> dense"), points(11)
-    trained(2, *job(tmp_path, spec, arrays, "--batch 11 --epochs 1 --no-shuffle"), tmp_path / "run")
-    weights, x = load_file(tmp_path / "run/weights.safetensors"), arrays["x"]
-    variance = x.var(0, ddof=1)
-    np.testing.assert_allclose(weights["norm.running_mean"], 0.1 * x.mean(0), atol=1e-6)
-    np.testing.assert_allclose(weights["norm.running_var"], 0.9 + 0.1 * variance, atol=1e-6)
+def test_batch_norm_on_four_ranks_of_one_example(cli, tmp_path):
+    # The last batch has three examples.
+    spec = DROPOUT.replace("x -> dense", "x -> batchnorm -> dense").replace("dropout(0.25)", "batchnorm(0.1)")
+    words = job(tmp_path, spec, points(23), "--batch 4 --epochs 1 --optimizer sgd --lr 0.02")
+    assert cli("train", *words, tmp_path / "one").status == 0
+    trained(4, *words, tmp_path / "four")
+    assert_same_run(tmp_path / "four", tmp_path / "one")
 
 
 @pytest.mark.parametrize(
