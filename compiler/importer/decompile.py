@@ -17,6 +17,7 @@ from netc.compiler.importer.onnx_file.model import OnnxModel
 from netc.compiler.importer.patterns import attention, movement, norms, plain_forms, spelling, weighted
 from netc.compiler.importer.patterns.activations import activations
 from netc.compiler.importer.text import stored
+from netc.compiler.importer.text.cells import extract_cells
 from netc.compiler.importer.text.modules import assign_modules, freeze_tables
 from netc.compiler.importer.text.names import identifier, unused
 from netc.compiler.importer.text.net import Net, write_spec
@@ -190,6 +191,7 @@ def _write(
         loss and objective and objective.kind != "values" and task.with_classes(loss.inputs[0])
     ) or (None, [])
     freeze_tables(outputs)
+    cells = extract_cells(outputs, [*taken, *shared])
     assign_modules(outputs, heads, [*taken, *shared])
     result.heads = [".".join(head.scope or ()) for head in heads]
     for index in result.channels_last:
@@ -200,5 +202,5 @@ def _write(
         )
     name = identifier(model.graph.name if model.producer == "netc" else model.path.stem, "model")
     named = dict(zip(output_names, outputs, strict=False))
-    net = Net(name, classes, {x.settings["name"]: x for x in inputs}, named, loss, target, shared)
+    net = Net(name, classes, {x.settings["name"]: x for x in inputs}, named, loss, target, shared, cells)
     result.text, result.weights = write_spec(net, result.remarks)

@@ -82,7 +82,7 @@ def read_model(path: str | os.PathLike[str]) -> OnnxModel:
     storage = Storage(path := Path(path))
     if not storage.model.size:
         raise NetcError(f"{path} is empty")
-    with mmap.mmap(storage.model.file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+    with mmap.mmap(storage.model.stream.fileno(), 0, access=mmap.ACCESS_READ) as data:
         if data[:24] == b"version https://git-lfs.":
             raise NetcError(f"{path} is a Git LFS pointer, not the model", "fetch it with `git lfs pull`")
         try:

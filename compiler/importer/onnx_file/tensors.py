@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import math
 import os
-import threading
-import weakref
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +11,7 @@ import numpy as np
 
 from netc.compiler.importer.onnx_file.wire import Malformed, Message
 from netc.spec.support.errors import NetcError
+from netc.spec.support.open_file import OpenFile
 
 # ONNX's numbers for the element types that NumPy has.
 _NUMBERS = {1: "f4", 2: "u1", 3: "i1", 4: "u2", 5: "i2", 6: "i4", 7: "i8", 9: "?", 10: "f2", 11: "f8"}
@@ -25,36 +24,6 @@ _INTEGERS = {"int64": 7, "uint32": 11, "uint64": 11}
 _NARROW_INTEGERS = 5
 
 
-class OpenFile:
-    """A file that stays readable if another takes its place. Threads may share it."""
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        try:
-            if path.exists() and not path.is_file():
-                raise NetcError(f"cannot read {path}: it is not a regular file")
-            self.file = path.open("rb")
-        except OSError as error:
-            raise NetcError(f"cannot read {path}: {str(error.strerror).lower()}") from error
-        weakref.finalize(self, self.file.close)
-        self._lock = threading.Lock()
-        self._stamp = self._current_stamp()
-        self.size = self._stamp[0]
-
-    def read(self, offset: int, count: int, dtype: np.dtype) -> np.ndarray:
-        values = np.empty(count, dtype)
-        with self._lock:
-            self.file.seek(offset)
-            self.file.readinto(values.view(np.uint8).data)
-        if self._current_stamp() != self._stamp:
-            raise NetcError(f"{self.path} was changed while it was in use", "load it again")
-        return values
-
-    def _current_stamp(self) -> tuple[int, int]:
-        status = os.fstat(self.file.fileno())
-        return status.st_size, status.st_mtime_ns
-
-
 class Storage:
     """A model file, and the data files that it names."""
 
@@ -63,7 +32,7 @@ class Storage:
         self._others: dict[Path, OpenFile] = {}
 
     def beside(self, location: str) -> OpenFile:
-        model = self.model.path
+        model = Path(self.model.path)
         # In Hugging Face's cache, a model and its data are both links into one other folder.
         folders = {Path(os.path.realpath(model.parent)), Path(os.path.realpath(model)).parent}
         if not location.isprintable():
@@ -105,7 +74,8 @@ class StoredTensor:
         else:
             file, offset = self.data
             stored = _stored_type(self.dtype, self.bfloat16)
-            values = file.read(offset + start * stored.itemsize, stop - start, stored)
+            values = np.empty(stop - start, stored)
+            file.read_into(offset + start * stored.itemsize, values.view(np.uint8).data)
         if self.bfloat16:
             return (values.astype(np.uint32) << 16).view(np.float32)
         return values.astype(self.dtype, copy=False)

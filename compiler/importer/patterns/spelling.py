@@ -80,6 +80,9 @@ def recurrent_results(terms: Sequence[Term]) -> Rule:
         if term.op != "item" or not (layer := term.inputs[0]).settings.get("states"):
             return None
         indices = read[id(layer.weights)]
+        if layer.op == "scan":
+            plain = replace(layer, settings=layer.settings | {"states": False}, types=layer.types[:1])
+            return plain if indices == {0} else None
         return layer.but(states=False, last=indices == {1}) if indices in ({0}, {1}) else None
 
     return rule

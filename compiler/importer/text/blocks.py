@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from netc.compiler.importer.graph.paths import before_weights
 from netc.compiler.importer.graph.terms import Path, Term, in_order
 from netc.compiler.importer.task import Setting
-from netc.compiler.importer.text.body import Body, Spell, literal
+from netc.compiler.importer.text.body import Body, Spell, literal, weights_under
 from netc.compiler.importer.text.names import identifier, unused
 from netc.spec.ir.dims import Symbolic
 from netc.spec.layers import LAYERS
@@ -167,11 +167,7 @@ def _define(name: str, instances: list[_Instance], taken: Sequence[str], calls: 
     for index, (module, _) in enumerate(instances):
         given = {setting: values[index] for setting, values in settings.items()}
         given |= dict(zip(list(tensors.values())[1:], module.reads[1:], strict=True))
-        weights = {
-            ".".join(filter(None, [*(term.scope or ())[len(module.path) :], key])): const
-            for term in module.terms
-            for key, const in term.weights.items()
-        }
+        weights = weights_under(module.path, module.terms)
         scope = module.path if weights else module.path[:-1]
         calls[id(module.terms[-1])] = Term(
             name, module.reads[:1], given, module.terms[-1].types, weights, scope=scope

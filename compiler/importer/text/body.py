@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from netc.compiler.importer.graph.constants import Const
 from netc.compiler.importer.graph.terms import OPERATORS, Path, Term, terms_in
 from netc.compiler.importer.task import Setting
 from netc.compiler.importer.text.loops import Loop, Step, with_loops
@@ -43,6 +44,15 @@ def literal(value: Any) -> str:
         value = math.copysign(_LARGEST, value) if abs(value) > _LARGEST else value
         return re.sub(r"\.0$", "", repr(value)).replace("e-0", "e-").replace("e+", "e")
     return str(value).lower() if value is None or isinstance(value, bool) else str(value)
+
+
+def weights_under(module: Path, terms: Sequence[Term]) -> dict[str, Const]:
+    """The weights of the terms, by their names within the module."""
+    return {
+        ".".join(filter(None, [*(term.scope or ())[len(module) :], key])): const
+        for term in terms
+        for key, const in term.weights.items()
+    }
 
 
 @dataclass
@@ -83,7 +93,7 @@ class Body:
                 self.statements.append(f"{', '.join(names)} = {self.expression(term)}")
             elif term.op == "param":
                 self._bind_param(term)
-            elif uses[term] > 1 or term in roles or term in wanted:
+            elif uses[term] > 1 or roles.get(term, "cell") != "cell" or term in wanted:
                 role = roles.get(term, "other")
                 self.bind(term, wanted.get(term) or self._new("h" if role.startswith("other") else role))
 

@@ -11,7 +11,7 @@ _KEYWORDS = "and assert block bool const else false float32 for if import in inp
 _KEYWORDS += " output shared target true"
 KEYWORDS = frozenset(_KEYWORDS.split())
 # The training graphs take the first three, and the importer's own graph the rest.
-_TAKEN = frozenset(["seed", "step", "lr", "item", "empty", "sequence", "i", "_"])
+_TAKEN = frozenset(["seed", "step", "lr", "item", "empty", "sequence", "variable", "const", "i", "_"])
 
 
 def is_free(name: str) -> bool:

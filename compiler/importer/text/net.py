@@ -8,7 +8,7 @@ from netc.compiler.importer.graph.constants import Const
 from netc.compiler.importer.graph.terms import Term, in_order
 from netc.compiler.importer.task import Setting
 from netc.compiler.importer.text.blocks import fold_blocks
-from netc.compiler.importer.text.body import Body, literal
+from netc.compiler.importer.text.body import Body, literal, weights_under
 from netc.compiler.importer.text.names import unused
 from netc.spec.ir import dims
 
@@ -22,21 +22,19 @@ class Net(NamedTuple):
     loss: Term | None
     target: str
     shared: Mapping[str, Term]
+    # The definitions of the scans' cells, by name.
+    cells: Mapping[str, str]
 
 
 def write_spec(net: Net, remarks: Sequence[str]) -> tuple[str, dict[str, Const]]:
     """The text, and the weights by the names that it gives them."""
     results = [*net.outputs.values(), *([net.loss] if net.loss else [])]
     symbols = [name for x in net.inputs.values() for size in x.shape for name in dims.names(size)]
-    taken = [*net.inputs, *net.outputs, net.target, *net.shared, *symbols, "classes"]
+    taken = [*net.inputs, *net.outputs, net.target, *net.shared, *net.cells, *symbols, "classes"]
     taken.append(name := unused(net.name, taken))
     _, blocks = fold_blocks(results, taken)
     terms = in_order(results)
-    weights = {
-        ".".join(filter(None, [*(term.scope or ()), key])): const
-        for term in [*net.shared.values(), *terms]
-        for key, const in term.weights.items()
-    }
+    weights = weights_under((), [*net.shared.values(), *terms])
     lines = [f"input {name}: {_type(x)}" for name, x in net.inputs.items()]
     names = {x: name for name, x in net.inputs.items()}
     wanted = {
@@ -69,7 +67,11 @@ def write_spec(net: Net, remarks: Sequence[str]) -> tuple[str, dict[str, Const]]
         lines.append(f"loss {body.expression(net.loss)}")
     title = f"net {name}" + (f"(classes = {net.classes})" if net.classes else "")
     comments = "".join(f"# {remark}\n" for remark in remarks)
-    definitions = ["\n  ".join([f"{title} {{", *lines]) + "\n}", *reversed(blocks.values())]
+    definitions = [
+        "\n  ".join([f"{title} {{", *lines]) + "\n}",
+        *reversed(blocks.values()),
+        *net.cells.values(),
+    ]
     return comments + "\n\n".join(definitions) + "\n", weights
 
 
