@@ -11,6 +11,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from netc.importing import import_onnx
     from netc.model import Model, ensemble, open_model
     from netc.net import Net, load, parse
     from netc.runtime.backend.ranks import joined
@@ -25,8 +26,7 @@ __all__ = [
     "SpecError",
     "Trainer",
     "ensemble",
-    "joined",
-    "load",
+    "import_onnx", "joined",     "load",
     "open_model",
     "parse",
 ]
@@ -38,6 +38,7 @@ _HOMES = {
     "SpecError": "spec.diagnostics.diagnostic",
     "Trainer": "trainer",
     "ensemble": "model",
+    "import_onnx": "importing",
     "joined": "runtime.backend.ranks",
     "load": "net",
     "open_model": "model",

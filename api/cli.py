@@ -10,17 +10,16 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from keyword import iskeyword
 
 from netc.spec.support.errors import NetcError
 from netc.spec.support.options import OptionError, worded_as_flags
 from netc.spec.support.pauses import without_collection
 
-# Until the last command has switched to OptionError.
-UsageError = OptionError
-
 COMMANDS = {
     "check": "check the shapes of every net in files and folders",
     "compile": "write a net, its gradients or its training step as ONNX",
+    "import": "turn an ONNX file into a spec and its weights",
     "init": "write a net's initial weights",
     "run": "run a net or an ONNX file on photos or arrays",
     "train": "train a net",
@@ -67,7 +66,7 @@ def _run(argv: Sequence[str] | None) -> int:
     # Pydantic would search every installed package for plugins, and the collector every imported object.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
     with without_collection():
-        command = import_module(f"netc.commands.{words[0]}")
+        command = import_module(f"netc.commands.{words[0]}{'_' * iskeyword(words[0])}")
     if argv is None:
         gc.freeze()
     parser = argparse.ArgumentParser(

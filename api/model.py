@@ -36,9 +36,9 @@ def open_model(
     provider: str = "cpu",
     threads: int | None = None,
     precision: Literal["fp32", "tf32"] = "fp32",
-    **sizes: object,
+    sizes: Mapping[str, int] = {},
 ) -> Model:
-    """An ONNX file, from netc or another tool, to run as it is. Other keywords fix its symbolic sizes."""
+    """An ONNX file, from netc or another tool, to run as it is. `sizes` fixes symbolic ones."""
     if str(precision) == "fp16":
         raise OptionError(f"{path} is compiled already, so {option('precision', 'fp16')} comes too late")
     return Model([OnnxFile(Path(path), Engine(provider, threads, precision), sizes, labels, normalize)])

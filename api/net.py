@@ -22,9 +22,11 @@ if TYPE_CHECKING:
     from netc.runtime.inference.stored import Labels
     from netc.runtime.schema.metadata import Metadata
     from netc.runtime.weights.loading import Source, Weights
-    from netc.runtime.weights.names import Renames
+    from netc.runtime.weights.renames import Renames
     from netc.training_graph import TrainingGraph
     from netc.views.summary import Summary
+    from netc.views.diff import Diff
+    from netc.views.timings import Timings
 
 # Of weights' names: one, or several.
 Patterns = str | Iterable[str]
@@ -33,8 +35,20 @@ _MOST_SAMPLES = 32
 
 
 def load(spec: str | os.PathLike[str], /, **settings: object) -> Net:
-    """Checks `file.net`, `file.net:NET` or `zoo:NET`. Keywords give settings and fix symbolic sizes."""
+    """Checks `file.net`, `file.net:NET` or `zoo:NET`, or imports `file.onnx` with its weights.
+
+    Keywords give settings and fix symbolic sizes.
+    """
+    if is_onnx(spec):
+        from netc.runtime.importing.model import import_model
+
+        imported = import_model(spec, _plain(settings))
+        return Net(imported.net, imported.weights, os.fspath(spec))
     return Net(load_checked(os.fspath(spec), _plain(settings)))
+
+
+def is_onnx(spec: str | os.PathLike[str]) -> bool:
+    return os.fspath(spec).lower().endswith(".onnx")
 
 
 def parse(text: str, name: str | None = None, /, **settings: object) -> Net:
@@ -77,11 +91,40 @@ class Net:
     def warnings(self) -> list[Diagnostic]:
         return list(self.checked.warnings)
 
-    def summary(self) -> Summary:
+    def summary(self, depth: int | None = None) -> Summary:
         """Shapes, parameters and cost by block. Print it, or let a notebook show it."""
         from netc.views.summary import Summary
 
-        return Summary(self.checked)
+        return Summary(self.checked, depth)
+
+    def diff(self, other: Net, depth: int | None = None) -> Diff:
+        """What `netc diff` shows of the change from this net to the other."""
+        from netc.views.diff import Diff
+
+        return Diff(self.checked, other.checked, depth)
+
+    def draw(
+        self, format: str = "svg", depth: int | None = None, block: str | None = None, loss: bool = False, horizontal: bool = False
+    ) -> bytes:
+        """The drawing of `netc draw`, as "svg", "png", "dot" or "mermaid"."""
+        from netc.views import drawing
+        from netc.views.diagram import Diagram
+
+        if format not in ("svg", "png", "dot", "mermaid"):
+            raise OptionError(f"there is no format {format!r}", "choose from svg, png, dot, mermaid")
+        diagram = Diagram(self.checked, depth, block, loss)
+        if format in ("svg", "png"):
+            return drawing.picture(diagram, format, horizontal)
+        return (drawing.dot if format == "dot" else drawing.mermaid)(diagram, horizontal).encode()
+
+    def profile(self, train: bool = False, batch: int | None = None, depth: int | None = None, **engine: Any) -> Timings:
+        """What `netc profile` measures. `engine` takes `provider`, `threads`, `precision` and `tune`."""
+        from netc.runtime.backend.engine import Engine
+        from netc.views.timings import measure
+
+        if batch is not None and not (isinstance(batch, int) and batch > 0):
+            raise OptionError(f"the batch must be a whole number above 0, not {batch!r}")
+        return measure(self.checked, train, batch, depth, Engine(**engine))
 
     def with_outputs(self, *names: str) -> Net:
         """The net with these layers' results as its outputs, by the names that `summary` shows."""
@@ -130,7 +173,7 @@ class Net:
         engine, needed = Engine(provider, threads, precision, tune, target), self.checked.inference_weights
         store, metadata = self._weights(weights, seed, fresh, rename, drop, labels, normalize, needed)
         # A checkpoint may lack auxiliary heads, and a loss through drawn ones would mean nothing.
-        has_loss = weights is None or set(store.drawn) <= set(needed)
+        has_loss = (weights is None and self.file is None) or set(store.drawn) <= set(needed)
         return Model([CompiledNet(self.checked, store, metadata, engine, batch, has_loss)])
 
     def gradient_graph(
@@ -159,6 +202,14 @@ class Net:
 
         method = chosen_optimizer(optimizer, weight_decay, clip, ema, nesterov)
         return TrainingGraph(self, lambda net: step(net, method, self._frozen(freeze, only)))
+
+    def save_weights(
+        self, path: str | os.PathLike[str], weights: Source | None = None, seed: int = 0, **checkpoint: Any
+    ) -> None:
+        """Writes the weights that training would start from. `checkpoint` takes `fresh` and the like."""
+        from netc.runtime.weights.loading import save_weights
+
+        save_weights(path, *self._weights(weights, seed, **checkpoint))
 
     def preview(
         self,
@@ -205,10 +256,12 @@ class Net:
         from netc.runtime.weights.loading import load_weights
 
         net, source = self.checked, self._own_weights if source is None else source
-        store = load_weights(net, source, seed=seed, fresh=fresh, rename=rename, drop=drop, needed=needed)
+        store = load_weights(
+            net, source, seed=seed, fresh=fresh, rename=rename, drop=drop, normalize=normalize, needed=needed
+        )
         inputs = {name: (x.dtype, x.shape) for name, x in net.inputs.items()}
         outputs = {name: y.shape for name, y in net.outputs.items()}
-        return store, described(store.metadata, inputs, outputs, labels, normalize)
+        return store, described(store.metadata, inputs, outputs, labels, None)
 
     def __repr__(self) -> str:
         inputs, outputs = (

@@ -26,7 +26,7 @@ from netc.runtime.training.state import TrainingState
 from netc.runtime.training.storage.folder import RunFolder
 from netc.runtime.training.storage.progress import Metrics, State
 from netc.runtime.weights.loading import Source, save_weights
-from netc.runtime.weights.names import Renames
+from netc.runtime.weights.renames import Renames
 from netc.spec.support.errors import NetcError
 from netc.spec.support.options import OptionError, option
 from netc.training_graph import chosen_optimizer

@@ -14,7 +14,7 @@ from netc.runtime.backend.engine import Engine
 from netc.runtime.inference.stored import CompiledNet, Labels
 from netc.runtime.training.options import check_number
 from netc.runtime.weights.loading import Source
-from netc.runtime.weights.names import Renames
+from netc.runtime.weights.renames import Renames
 from netc.spec.ir.graph import Graph
 from netc.spec.ir.net import CheckedNet
 from netc.spec.support.options import OptionError, option

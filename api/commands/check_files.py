@@ -117,9 +117,8 @@ def _misfit(spec: str, nets: Sequence[CheckedNet], args: argparse.Namespace) -> 
             f"add `:NET`, with one of {choices}" if nets else None,
         )
     net = nets[0]
-    fit = compare_header(
-        net, args.weights, fresh=args.fresh, rename=args.rename, needed=net.inference_weights
-    )
+    options = {name: getattr(args, name) for name in ("fresh", "rename", "drop", "normalize")}
+    fit = compare_header(net, args.weights, **options, needed=net.inference_weights)
     message = f"{args.weights} does not fit {net.name}"
     return (
         []

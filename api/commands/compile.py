@@ -19,10 +19,10 @@ from netc.commands.model_options import (
     add_outputs,
     add_tune,
     chosen,
-    is_onnx,
     model_from,
-    net_from,
 )
+from netc.commands.spec_options import net_from
+from netc.net import is_onnx
 from netc.commands.numbers import count
 from netc.commands.optimizer_options import OPTIMIZER_OPTIONS, add_optimizer
 from netc.commands.output_options import add_output, note, say_written, spare_inputs

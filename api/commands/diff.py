@@ -10,7 +10,7 @@ import json
 import sys
 
 from netc.commands.depth_option import add_depth
-from netc.commands.spec_options import add_settings, load_net
+from netc.commands.spec_options import add_settings, net_from
 from netc.spec.diagnostics.render import printable
 from netc.terminal import wants_color
 from netc.views.diff import Diff
@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    diff = Diff(load_net(args.old, args), load_net(args.new, args), args.depth)
+    diff = net_from(args.old, args).diff(net_from(args.new, args), args.depth)
     names = [printable(args.old), printable(args.new)]
     if args.format == "json":
         print(json.dumps(diff.as_dict(), indent=2))

@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 from netc.commands.depth_option import add_depth
-from netc.commands.spec_options import add_spec, load_net
+from netc.commands.spec_options import add_spec, net_from
 from netc.spec.support.files import atomic
 from netc.spec.support.options import OptionError
 from netc.views import drawing
@@ -49,11 +49,7 @@ def run(args: argparse.Namespace) -> int:
         raise OptionError(f"name the file .svg, .png, .dot or .mmd, or give --format, for {args.output}")
     if format == "png" and not args.output and sys.stdout.isatty():
         raise OptionError("a PNG cannot be shown here; name a file with -o")
-    diagram = Diagram(load_net(args.spec, args), args.depth, args.block, args.loss)
-    if format in ("svg", "png"):
-        data = drawing.picture(diagram, format, args.horizontal)
-    else:
-        data = (drawing.dot if format == "dot" else drawing.mermaid)(diagram, args.horizontal).encode()
+    data = net_from(args.spec, args).draw(format, args.depth, args.block, args.loss, args.horizontal)
     if args.output:
         with atomic(args.output) as partial:
             partial.write_bytes(data)

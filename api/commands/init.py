@@ -11,7 +11,7 @@ import argparse
 
 from netc.commands.model_options import CHECKPOINT_OPTIONS, chosen
 from netc.commands.output_options import add_output, say_written, spare_inputs
-from netc.commands.spec_options import add_spec, load_net
+from netc.commands.spec_options import add_spec, net_from
 from netc.commands.weight_options import add_normalize, add_weights, check_checkpoint_options
 
 
@@ -25,13 +25,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     spare_inputs(args.output, ".safetensors", args.weights)
     check_checkpoint_options(args)
-    net = load_net(args.spec, args)
+    net = net_from(args.spec, args)
 
     from netc.runtime.backend.resources import show_bytes
-    from netc.runtime.weights.loading import load_weights, save_weights, weight_bytes
+    from netc.runtime.weights.loading import weight_bytes
 
-    save_weights(
-        args.output, load_weights(net, args.weights, **chosen(args, *CHECKPOINT_OPTIONS, "normalize"))
-    )
-    say_written(args.output, f"{len(net.weights):,} tensors, {show_bytes(weight_bytes(net, net.weights))}")
+    net.save_weights(args.output, args.weights, **chosen(args, *CHECKPOINT_OPTIONS, "normalize"))
+    size = show_bytes(weight_bytes(net.checked, net.weight_shapes))
+    say_written(args.output, f"{len(net.weight_shapes):,} tensors, {size}")
     return 0

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 from netc.commands.numbers import count
 from netc.commands.output_options import note
-from netc.commands.spec_options import add_settings, load_net
-from netc.commands.weight_options import add_weights, check_checkpoint_options
+from netc.commands.spec_options import add_settings, net_from
+from netc.net import is_onnx
+from netc.commands.weight_options import add_normalize, add_weights, check_checkpoint_options
 from netc.runtime.backend.engine import PRECISIONS, Engine
 from netc.spec.support.errors import NetcError
 from netc.spec.support.options import OptionError
@@ -41,11 +42,6 @@ def add_crops(parser: argparse.ArgumentParser) -> None:
         default=1,
         help="average the centre and corners (5), each mirrored too (10), or the centre both ways (2)",
     )
-
-
-def is_onnx(model: str) -> bool:
-    """Whether a MODEL is an ONNX file and not a SPEC."""
-    return model.lower().endswith(".onnx")
 
 
 def _members(names: Sequence[str], args: argparse.Namespace) -> list[tuple[str, str | None]]:
@@ -104,12 +100,6 @@ def _member(name: str, weights: str | None, args: argparse.Namespace, options: d
     return model
 
 
-def net_from(spec: str, args: argparse.Namespace) -> Net:
-    from netc.net import Net
-
-    return Net(load_net(spec, args))
-
-
 def chosen(args: argparse.Namespace, *names: str) -> dict[str, Any]:
     """These options, as keywords for the Python API."""
     return {name: getattr(args, name) for name in names}
@@ -123,11 +113,7 @@ def add_outputs(parser: argparse.ArgumentParser) -> None:
 def add_labels(parser: argparse.ArgumentParser) -> None:
     """What a user may know of a model that it does not know itself."""
     parser.add_argument("--labels", metavar="FILE", help="class names, one a line; or the word imagenet")
-    parser.add_argument(
-        "--normalize",
-        metavar="HOW",
-        help="how photos are scaled, for a model that does not say: imagenet, none or MEAN:STD",
-    )
+    add_normalize(parser)
 
 
 def add_provider(parser: argparse.ArgumentParser) -> None:
@@ -148,9 +134,3 @@ def add_tune(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def engine_from(args: argparse.Namespace) -> Engine:
-    """What the options of `add_provider` ask for."""
-    try:
-        return Engine(args.provider, args.threads, args.precision, args.tune)
-    except NetcError as error:
-        raise OptionError(error.message, error.help) from None

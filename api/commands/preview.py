@@ -11,7 +11,9 @@ import os
 from pathlib import Path
 
 from netc.commands.augment_option import add_augment
-from netc.commands.model_options import CHECKPOINT_OPTIONS, chosen, net_from
+from netc.commands.model_options import CHECKPOINT_OPTIONS, chosen
+from netc.commands.spec_options import net_from
+from netc.net import is_onnx
 from netc.commands.numbers import count
 from netc.commands.output_options import add_output, say_written, spare_inputs
 from netc.commands.spec_options import add_settings

@@ -12,9 +12,9 @@ import json
 import sys
 
 from netc.commands.depth_option import add_depth
-from netc.commands.model_options import add_provider, engine_from
+from netc.commands.model_options import ENGINE_OPTIONS, add_provider, chosen
 from netc.commands.numbers import count
-from netc.commands.spec_options import add_spec, load_net
+from netc.commands.spec_options import add_spec, net_from
 from netc.terminal import wants_color
 
 
@@ -28,11 +28,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    engine, net = engine_from(args), load_net(args.spec, args)
-
-    from netc.views.timings import measure
-
-    timings = measure(net, args.train, args.batch, args.depth, engine)
+    timings = net_from(args.spec, args).profile(
+        args.train, args.batch, args.depth, **chosen(args, *ENGINE_OPTIONS)
+    )
     print(
         json.dumps(timings.as_dict(), indent=2)
         if args.format == "json"

@@ -3,9 +3,9 @@
 import argparse
 import sys
 
+from netc.net import Net, load
 from netc.spec.diagnostics.render import render_full
-from netc.spec.ir.net import CheckedNet
-from netc.spec.loader import load, parse_setting
+from netc.spec.loader import parse_setting
 from netc.terminal import wants_color
 
 _SET_HELP = "give a setting a value (classes=5) or fix a symbolic size (H=224); can be repeated"
@@ -28,9 +28,9 @@ def add_settings(parser: argparse.ArgumentParser, help: str = _SET_HELP) -> None
     )
 
 
-def load_net(spec: str, args: argparse.Namespace) -> CheckedNet:
+def net_from(spec: str, args: argparse.Namespace) -> Net:
     """The net with the `--set` options applied. Its warnings go to standard error."""
-    net = load(spec, dict(args.settings))
+    net = load(spec, **dict(args.settings))
     if net.warnings:
         print(render_full(net.warnings, wants_color(sys.stderr)), end="\n\n", file=sys.stderr)
     return net

@@ -10,7 +10,7 @@ import json
 import sys
 
 from netc.commands.depth_option import add_depth
-from netc.commands.spec_options import add_spec, load_net
+from netc.commands.spec_options import add_spec, net_from
 from netc.terminal import wants_color
 from netc.views.summary import Summary
 
@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    summary = Summary(load_net(args.spec, args), args.depth)
+    summary = net_from(args.spec, args).summary(args.depth)
     if args.format == "json":
         print(json.dumps(summary.as_dict(), indent=2))
     else:

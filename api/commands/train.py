@@ -19,8 +19,9 @@ from netc.commands.model_options import (
     add_labels,
     add_provider,
     chosen,
-    net_from,
 )
+from netc.commands.spec_options import net_from
+from netc.net import is_onnx
 from netc.commands.numbers import count, not_negative, positive
 from netc.commands.optimizer_options import OPTIMIZER_OPTIONS, add_optimizer
 from netc.commands.spec_options import add_spec

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from netc.runtime.weights.files import Entry
-from netc.runtime.weights.names import compare
+from netc.runtime.weights.comparison import compare
+from netc.runtime.weights.formats.base import Entry
 from netc.spec.ir.net import CheckedNet, Step
 from netc.views.changes import Change, Matcher, weight_types
 from netc.views.costs import Costs

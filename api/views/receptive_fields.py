@@ -14,7 +14,7 @@ from netc.spec.ir.primitives.products import Linear
 from netc.spec.ir.primitives.reductions import Reduce, Softmax
 
 # Normalisation does not count as seeing, by the usual convention.
-_LOCAL_LAYERS = ("batchnorm", "groupnorm", "lrn", "dropout")
+_LOCAL_LAYERS = ("batchnorm", "groupnorm", "instancenorm", "layernorm", "lrn", "dropout", "drop_path")
 
 
 class Axis(NamedTuple):

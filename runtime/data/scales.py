@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from netc.runtime.schema.metadata import Metadata
-from netc.runtime.schema.scaling import Scaling, is_image
+from netc.runtime.schema.scaling import Kind, Scaling, is_image
 from netc.runtime.schema.signature import Signature
 from netc.spec.support.errors import NetcError
 
@@ -61,29 +61,27 @@ def decided_scaling(
 
 def _image_scaling(array: NDArray[Any], stored: Scaling | None) -> Scaling:
     """For an input that holds images. `stored` is that of the weights that training starts from."""
-    before = stored.kind if stored else None
+    kind = _image_kind(array, stored.kind if stored else None, bool(stored and stored.mean))
+    return Scaling(kind, stored.mean, stored.std) if stored and kind != "numbers" else Scaling(kind)
+
+
+def _image_kind(array: NDArray[Any], before: Kind | None, is_normalized: bool) -> Kind:
+    takes_unit = is_normalized or before in ("unit", "rescaled")
     if array.dtype == np.uint8:
-        if stored and (stored.mean or before in ("unit", "bytes", "rescaled", "standardized")):
-            return stored
+        if before in ("bytes", "rescaled") or (before == "standardized" and not is_normalized):
+            return before
         high = array.max()
-        if high >= _LEAST_WHITE or (before == "format1" and high > 1):
-            return Scaling("unit")
-        return Scaling("binary" if high <= 1 else "numbers")
+        if takes_unit or high >= _LEAST_WHITE or (before == "format1" and high > 1):
+            return "unit"
+        return "binary" if high <= 1 else "numbers"
     sample = array[:: -(-array.size // _SAMPLE)]
     if _mostly_within(sample, 1):
-        if stored and stored.mean:
-            raise NetcError(
-                "the images are floats in 0..1, but the model takes floats that are normalised already",
-                "store them as uint8, which netc normalises, or subtract the mean and divide by the std",
-            )
-        return Scaling("binary" if before != "unit" and np.isin(sample, (0, 1)).all() else "unit")
-    if _mostly_within(sample, 255):
-        if array.max() < _LEAST_WHITE:
-            return Scaling("numbers")
-        if stored and stored.mean:
-            raise NetcError("the images hold 0..255, but not as uint8", "convert them with astype('uint8')")
-        return Scaling("rescaled" if before in ("unit", "rescaled") else "bytes")
-    return stored if stored and stored.mean else Scaling("standardized")
+        return "binary" if not takes_unit and np.isin(sample, (0, 1)).all() else "unit"
+    if not _mostly_within(sample, 255):
+        return "standardized"
+    if array.max() < _LEAST_WHITE:
+        return "numbers"
+    return "rescaled" if takes_unit else "bytes"
 
 
 def _picture_scaling(array: NDArray[Any]) -> Scaling:

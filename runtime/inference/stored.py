@@ -14,6 +14,7 @@ import numpy as np
 
 from netc.compiler.passes.constant_folding import stored_weights
 from netc.compiler.pipeline import blocked_sizes, forward_graph, tuning_sizes
+from netc.compiler.transforms.normalization import with_normalized_input
 from netc.runtime.backend.engine import Engine
 from netc.runtime.backend.resources import need_disk, need_memory
 from netc.runtime.inference.model import OpenModel, open_net
@@ -69,10 +70,16 @@ class CompiledNet:
         """Writes the inference graph, or another graph of the net, as an ONNX file."""
         from netc.compiler.onnx.files import write_model
 
-        net = self.net
-        graph = self.engine.file_graph(graph or forward_graph(net), tuning_sizes(net, int(self.batch)))
+        net, metadata = self.net, self.metadata.for_net(self.net)
+        graph = graph or forward_graph(net)
+        for name, way in metadata.scaling.items():
+            # A model of pixels takes them in 0..1, also where its spec does not normalise them.
+            if name in net.inputs and way.mean and way.kind != "standardized":
+                graph = with_normalized_input(graph, name, way.mean, way.std)
+                metadata = replace(metadata, scaling={**metadata.scaling, name: Scaling(way.kind)})
+        graph = self.engine.file_graph(graph, tuning_sizes(net, int(self.batch)))
         need_disk(path, weight_bytes(net, stored_weights(graph)))
-        write_model(graph, self.weights, path, self.metadata.for_net(net).encode())
+        write_model(graph, self.weights, path, metadata.encode())
 
     def advice(self) -> list[str]:
         """How its file could be faster."""
@@ -115,7 +122,7 @@ class OnnxFile:
                 scaling={ANY: Scaling("standardized")}, task=_foreign_task(self.path, outputs)
             )
         metadata = described(metadata, types, outputs, self.labels, self.normalize)
-        signature = Signature(types, metadata.ranges).with_sizes(self.sizes).scaled(metadata.input_scaling)
+        signature = Signature(types, metadata.ranges, padded=metadata.padded).with_sizes(self.sizes).scaled(metadata.input_scaling)
         return OpenModel(str(self.path), signature, outputs, metadata, session.run, foreign=foreign)
 
 

@@ -121,7 +121,7 @@ def _needs(model: OpenModel) -> Needs:
     elif task.kind != "values":
         ranges.append(Range(task.target, "probability", 0, 1, task.ignore))
     return Needs(
-        Signature(signature.types | {task.target: target}, ranges, [task.target]),
+        Signature(signature.types | {task.target: target}, ranges, [task.target], padded=metadata.padded),
         metadata,
         model.net,
         format1,

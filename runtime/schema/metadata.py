@@ -17,7 +17,6 @@ import numpy as np
 from netc.compiler.parallel.data_parallel import outputs_split
 from netc.runtime.schema.format1 import migrated
 from netc.runtime.schema.labels import read_labels
-from netc.runtime.schema.padded import padded_arrays
 from netc.runtime.schema.preprocessing import Preprocessing, preprocessing_for
 from netc.runtime.schema.scaling import ANY, Scaling, is_image
 from netc.runtime.schema.seen import Seen
@@ -78,7 +77,7 @@ class Metadata:
             task=task,
             ranges=tuple(allowed for allowed in net.ranges if allowed.role != "probability"),
             per_example=outputs_split(net),
-            padded=padded_arrays(net),
+            padded=net.padded,
         )
 
     def of_weights(self) -> Metadata:

@@ -6,7 +6,7 @@ Training decides it once, from all of its data. It is stored with the model, and
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -59,7 +59,7 @@ def is_image(type: Type) -> bool:
 @dataclass(frozen=True)
 class Scaling:
     kind: Kind
-    # Of pixels in 0..1: one number, or one for each channel.
+    # What then normalises pixels in 0..1: one number, or one for each channel.
     mean: tuple[float, ...] = ()
     std: tuple[float, ...] = ()
 
@@ -96,24 +96,25 @@ class Scaling:
     def apply(self, name: str, array: np.ndarray, dtype: np.dtype) -> np.ndarray:
         """The net's numbers. An array that needs no scaling is given back as it is."""
         divisors, eight_bit = _DIVISORS[self.kind], array.dtype == np.uint8
-        if eight_bit and self.mean:
-            return self._standardized(name, array, dtype)
+        if self.kind == "standardized" and self.mean:
+            return replace(self, kind="unit").apply(name, array, dtype) if eight_bit else array
         divisor = divisors.uint8 if eight_bit else divisors.others
         if divisor is None:
             raise self._refusal(name, "8-bit pixels")
-        return array if divisor == 1 else np.divide(array, dtype.type(divisor), dtype=dtype, order="C")
-
-    def _standardized(self, name: str, pixels: np.ndarray, dtype: np.dtype) -> np.ndarray:
-        if not {len(self.mean), len(self.std)} <= {1, pixels.shape[1]}:
-            count = max(len(self.mean), len(self.std))
-            raise NetcError(
-                f"{option('normalize')} is for {count} channels, and `{name}` has {pixels.shape[1]}"
-            )
-        mean, std = (np.array(v, dtype).reshape(-1, *[1] * (pixels.ndim - 2)) for v in (self.mean, self.std))
-        scaled: np.ndarray = np.divide(pixels, dtype.type(255), dtype=dtype, order="C")
-        scaled -= mean
-        scaled /= std
+        if divisor == 1 and not self.mean:
+            return array
+        scaled: np.ndarray = np.divide(array, dtype.type(divisor), dtype=dtype, order="C")
+        if self.mean:
+            self._check_channels(name, array.shape[1])
+            shape = (-1, *[1] * (array.ndim - 2))
+            scaled -= np.array(self.mean, dtype).reshape(shape)
+            scaled /= np.array(self.std, dtype).reshape(shape)
         return scaled
+
+    def _check_channels(self, name: str, channels: object) -> None:
+        if not {len(self.mean), len(self.std)} <= {1, channels}:
+            count = max(len(self.mean), len(self.std))
+            raise NetcError(f"{option('normalize')} is for {count} channels, and `{name}` has {channels}")
 
     def _refusal(self, name: str, what: str) -> NetcError:
         return NetcError(

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,27 +20,31 @@ from netc.spec.support.errors import NetcError
 _NUMBERS = Scaling("numbers")
 
 
+@dataclass(frozen=True)
 class Signature:
-    """The arrays that a model takes. It holds no state, so threads may share it."""
+    """The arrays that a model takes. Ranges, scalings and lengths of other arrays are passed over."""
 
-    def __init__(
-        self,
-        types: Mapping[str, Type],
-        ranges: Iterable[Range] = (),
-        targets: Collection[str] = (),
-        fixed: Mapping[str, int] = {},
-        scaling: Mapping[str, Scaling] = {},
-    ) -> None:
-        self.types = dict(types)
-        self.targets = targets
-        self.ranges = [allowed for allowed in ranges if allowed.name in types]
-        self.scaling = {name: scaling.get(name, _NUMBERS) for name, t in types.items() if "float" in t[0]}
-        # Sizes that the ranges may still name, though the types no longer do.
-        self._fixed = dict(fixed)
-        # Each axis as (symbol, factor), with no symbol where the size is fixed.
-        self._axes = {
+    types: dict[str, Type]
+    ranges: Sequence[Range] = ()
+    targets: Collection[str] = ()
+    # For each float array. One that has none is taken as it is.
+    scaling: Mapping[str, Scaling] = field(default_factory=dict)
+    # Each padded sequence with the input that holds its lengths.
+    padded: Mapping[str, str] = field(default_factory=dict)
+    # Sizes that the ranges may still name, though the types no longer do.
+    fixed: dict[str, int] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        floats = [name for name, (dtype, _) in self.types.items() if "float" in dtype]
+        object.__setattr__(self, "scaling", {name: self.scaling.get(name, _NUMBERS) for name in floats})
+        object.__setattr__(self, "ranges", [allowed for allowed in self.ranges if allowed.name in self.types])
+
+    @cached_property
+    def _axes(self) -> dict[str, Sequence[tuple[str | None, dims.Dim]]]:
+        """Each axis as (symbol, factor), with no symbol where the size is fixed."""
+        return {
             name: [dims.multiple_of_symbol(size) or (None, size) for size in shape]
-            for name, (_, shape) in types.items()
+            for name, (_, shape) in self.types.items()
         }
 
     @staticmethod
@@ -46,19 +52,19 @@ class Signature:
         values = net.inputs | net.targets if with_targets else net.inputs
         # An input that a loss takes for probabilities may hold anything where there is no loss.
         ranges = [allowed for allowed in net.ranges if with_targets or allowed.role != "probability"]
-        return Signature({name: (v.dtype, v.shape) for name, v in values.items()}, ranges, net.targets)
+        types = {name: (v.dtype, v.shape) for name, v in values.items()}
+        return Signature(types, ranges, net.targets, padded=net.padded)
 
     def scaled(self, scaling: Callable[[str, Type], Scaling]) -> Signature:
         """This signature with the scaling that the function gives each float array."""
-        chosen = {name: scaling(name, self.types[name]) for name in self.scaling}
-        return Signature(self.types, self.ranges, self.targets, self._fixed, chosen)
+        return replace(self, scaling={name: scaling(name, self.types[name]) for name in self.scaling})
 
     def for_photos(self, names: Collection[str]) -> Signature:
         """This signature where these inputs are decoded photos."""
         return self.scaled(lambda n, _: self.scaling[n].for_photos(n) if n in names else self.scaling[n])
 
-    def with_types(self, types: Mapping[str, Type]) -> Signature:
-        return Signature(types, self.ranges, self.targets, self._fixed, self.scaling)
+    def with_types(self, types: dict[str, Type]) -> Signature:
+        return replace(self, types=types)
 
     def with_sizes(self, sizes: Mapping[str, Any]) -> Signature:
         """This signature with some symbolic sizes fixed."""
@@ -75,7 +81,7 @@ class Signature:
             name: (dtype, tuple(dims.substitute(size, sizes) for size in shape))
             for name, (dtype, shape) in self.types.items()
         }
-        return Signature(types, self.ranges, self.targets, {**self._fixed, **sizes}, self.scaling)
+        return replace(self, types=types, fixed={**self.fixed, **sizes})
 
     def arrange(self, arrays: Mapping[str, Any]) -> tuple[dict[str, np.ndarray], dict[str, int]]:
         """Views of the arrays in the model's shapes, and the symbolic sizes. No value is read or copied."""
@@ -98,7 +104,7 @@ class Signature:
                             f"where `{origin}` makes {symbol} = {value}"
                         )
             arranged[name] = array
-        return arranged, self._fixed | {symbol: value for symbol, (value, _) in bound.items()}
+        return arranged, self.fixed | {symbol: value for symbol, (value, _) in bound.items()}
 
     def check_scale(self, arranged: Mapping[str, np.ndarray]) -> None:
         """For whole arrays as the user gave them. One batch of them may well be dark."""
@@ -113,9 +119,17 @@ class Signature:
         arranged, sizes = self.arrange(arrays)
         if whole:
             self.check_scale(arranged)
-        typed = {name: self._typed(name, array, first_example) for name, array in arranged.items()}
+        try:
+            return self._checked(arranged, sizes, first_example)
+        except NetcError:
+            # Padding may hold anything. It is rarely what fails, so only now is it worth a copy.
+            blanked = {name: _without_padding(array, arranged.get(self.padded.get(name, ""))) for name, array in arranged.items()}
+        return self._checked(blanked, sizes, first_example)
+
+    def _checked(self, arrays: Mapping[str, np.ndarray], sizes: Mapping[str, int], first: int) -> dict[str, np.ndarray]:
+        typed = {name: self._typed(name, array, first) for name, array in arrays.items()}
         for allowed in self.ranges:
-            _check_range(typed[allowed.name], allowed, sizes, first_example)
+            _check_range(typed[allowed.name], allowed, sizes, first)
         return typed
 
     def _typed(self, name: str, array: np.ndarray, first: int) -> np.ndarray:
@@ -183,6 +197,14 @@ def as_array(name: str, value: Any) -> np.ndarray:
         held = "text" if array.dtype.kind in "US" else f"{array.dtype.name} values"
         raise NetcError(f"`{name}` holds {held}, but numbers are needed")
     return array
+
+
+def _without_padding(array: np.ndarray, lengths: np.ndarray | None) -> np.ndarray:
+    if lengths is None:
+        return array
+    blanked = array.copy()
+    blanked[np.arange(array.shape[1]) >= lengths[:, None]] = 0
+    return blanked
 
 
 def _multiples(wanted: Shape, shape: Sequence[int]) -> str | None:

@@ -17,7 +17,7 @@ from netc.compiler.transforms.backbone import FEATURES, BackboneSplit
 from netc.runtime.backend.engine import Engine
 from netc.runtime.backend.executor import Executor
 from netc.runtime.backend.ranks import Ranks
-from netc.runtime.backend.resources import free_memory
+from netc.runtime.backend.resources import free_memory, processor_identity
 from netc.runtime.backend.session import RUNTIME_VERSION
 from netc.runtime.data.dataset import Dataset, Indices, ahead, digest_of
 from netc.runtime.schema.signature import Signature
@@ -60,7 +60,8 @@ class Backbone:
     def key(self, data: Dataset) -> str:
         """A hash of all that decides the features of these examples."""
         facts = [
-            (version("netc"), RUNTIME_VERSION, replace(self._engine, threads=None), fingerprint(self._net)),
+            (version("netc"), RUNTIME_VERSION, processor_identity(), replace(self._engine, threads=None)),
+            fingerprint(self._net),
             [digest_of({name: self._weights[name]}) for name in self._net.weights],
             sorted(
                 (name, way.effect) for name, way in data.signature.scaling.items() if name in self._net.inputs

@@ -45,7 +45,7 @@ def _declared(build: Build, reached: set[Value]) -> Iterator[Task]:
             if target and _origin(logits) is _origin(prediction):
                 # Scoring a file applies the layer again, which takes the shapes that it had here.
                 again = len(step.inputs) == 2 and _squeezed(y) == _squeezed(prediction)
-                again &= loss.predicts == "classes" or _squeezed(compared) == _squeezed(y)
+                again &= loss.predicts == "classes" or len(_squeezed(compared)) == len(_squeezed(y))
                 yield Task(
                     loss.predicts,
                     name,

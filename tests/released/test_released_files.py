@@ -61,12 +61,12 @@ def test_an_ensemble_stays_the_same(cli):
 
 @pytest.mark.parametrize("name", RUNS)
 def test_a_run_resumes_as_it_would_have(cli, name):
-    shutil.copytree(KEPT / name, name)
+    shutil.copytree(KEPT / name, Path("runs", name))
     for epochs in (3, 4):
         result = cli(*training(name, epochs), "--resume")
         assert result.status == 0 and "resuming after" in result.err, result.err
     history = [
-        json.loads(line) | {"seconds": 0} for line in Path(name, "metrics.jsonl").read_text().splitlines()
+        json.loads(line) | {"seconds": 0} for line in Path("runs", name, "metrics.jsonl").read_text().splitlines()
     ]
     assert history == [pytest.approx(line, rel=1e-4) for line in expected(name, "resumed")]
 
@@ -79,11 +79,11 @@ def test_a_run_resumes_as_it_would_have(cli, name):
     ],
 )
 def test_a_changed_spec_is_refused_after_an_upgrade(cli, name, old, new):
-    shutil.copytree(KEPT / name, name)
+    shutil.copytree(KEPT / name, Path("runs", name))
     Path("nets.net").write_text(Path("nets.net").read_text().replace(old, new))
     result = cli(*training(name, 4), "--resume")
     assert result.status == 1 and "the spec or its settings changed" in result.err
     assert (
-        Path(name, "checkpoint.safetensors").read_bytes()
+        Path("runs", name, "checkpoint.safetensors").read_bytes()
         == (KEPT / name / "checkpoint.safetensors").read_bytes()
     )

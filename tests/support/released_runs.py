@@ -92,7 +92,7 @@ def training(name, epochs):
         "--data",
         data,
         "-o",
-        name,
+        f"runs/{name}",
         "--batch",
         "8",
         "--epochs",
@@ -111,11 +111,11 @@ def _keep_runs(folder):
         _netc(*training(name, 2))
         (folder / name).mkdir(parents=True)
         for file in ("model.onnx", "weights.safetensors", "checkpoint.safetensors"):
-            shutil.copy(Path(name, file), folder / name)
-        _netc("run", f"{name}/model.onnx", inputs, "-o", folder / name / "outputs.npz")
-        scores = json.loads(_netc("eval", f"{name}/model.onnx", "--data", data, "--format", "json"))
+            shutil.copy(Path("runs", name, file), folder / name)
+        _netc("run", f"runs/{name}/model.onnx", inputs, "-o", folder / name / "outputs.npz")
+        scores = json.loads(_netc("eval", f"runs/{name}/model.onnx", "--data", data, "--format", "json"))
         _netc(*training(name, 4), "--resume")
-        history = [json.loads(line) for line in Path(name, "metrics.jsonl").read_text().splitlines()]
+        history = [json.loads(line) for line in Path("runs", name, "metrics.jsonl").read_text().splitlines()]
         expected = {"eval": scores, "resumed": [line | {"seconds": 0} for line in history]}
         (folder / name / "expected.json").write_text(json.dumps(expected) + "\n")
     members = [folder / name / "model.onnx" for name in ("photos", "emnist")]

@@ -76,8 +76,9 @@ class Photos(Source):
                 "photos fit an input of [N, 3, H, W] or [N, 1, H, W]",
             )
         scaling = needs.metadata.input_scaling(image, type)
-        if training and scaling.kind in ("pixels", "binary", "format1") and not needs.format1:
-            scaling = Scaling("unit")
+        is_open = scaling.mean or scaling.kind in ("pixels", "binary", "format1")
+        if training and is_open and not needs.format1:
+            scaling = Scaling("unit", scaling.mean, scaling.std)
         scalings = {image: scaling}
         signature = needs.signature.scaled(lambda name, _: scalings.get(name, Scaling("numbers")))
         signature = signature.for_photos([image])

@@ -18,7 +18,7 @@ import numpy as np
 
 from netc.runtime.training.storage.identity import RULES, SPEC
 from netc.runtime.training.storage.progress import Progress, State
-from netc.runtime.weights.files import WeightFile, write_weight_file
+from netc.runtime.weights.formats.safetensors import WeightFile, write_weight_file
 from netc.spec.support.errors import NetcError
 from netc.spec.support.options import option
 

@@ -35,11 +35,12 @@ INNER = TABLE.replace("net n", "net inner") + "\n"
             ("classes", "p", "softmax"),
         ),
         (
-            "target t: int64[N]  output y = x -> dense(3)  loss (-(y -> log_softmax) * (t -> one_hot(3))) -> mean",
+            "target t: int64[N]  output y = x -> dense(3)\n"
+            "loss (-(y -> log_softmax) * (t -> one_hot(3))) -> mean([0, 1])",
             ("classes", "y", "none"),
         ),
         (
-            "target t: [N, 3]  output y = x -> dense(3)  loss (((y -> sigmoid) - t) ** 2) -> mean",
+            "target t: [N, 3]  output y = x -> dense(3)  loss (((y -> sigmoid) - t) ** 2) -> mean([0, 1])",
             ("labels", "y", "none"),
         ),
         (
@@ -80,7 +81,8 @@ def test_scores_do_not_depend_on_the_batch_or_the_threads(user, seed):
     random = np.random.default_rng(seed)
     lengths, words = random.integers(1, 9, 23), random.integers(9, size=(23, 8))
     data = {"x": words, "lengths": lengths, "tags": words % 3, "mood": random.integers(-1, 2, 23)}
-    text = """net n { input x: int64[N, T]  input lengths: int64[N]  target tags: int64[N, T]  target mood: int64[N]
+    text = """net n { input x: int64[N, T]  input lengths: int64[N]
+      target tags: int64[N, T]  target mood: int64[N]
       steps, last = [x -> embedding(9, 4), lengths] -> gru(4, states = true)
       output y = steps -> dense(3)
       loss [y, tags] -> cross_entropy(smoothing = 0.1)
@@ -160,7 +162,7 @@ def test_a_segmenter_sees_the_whole_photo_and_writes_masks_of_its_size(user):
         expected = plain_session(x=padded)[0].argmax(0)[: image.shape[1], : image.shape[2]]
         np.testing.assert_array_equal(Image.open(f"masks/{name}.png"), expected)
     assert user.outputs("photos/000.png").shape == (1, 3, 96, 160)
-    assert "exists already" in user.refused("run", "run/model.onnx", "photos", "-o", "photos")
+    assert "exists already" in user.refused("run", "run/model.onnx", "photos", "-o", "masks/")
 
 
 def test_a_segmenter_of_fixed_size_sees_the_whole_photo_too(user):

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from safetensors.numpy import load_file, save_file
 from user_runs import PICTURES, TABLE, binary, history, pixels, plain_session, save_photos, stored
 
 import netc
@@ -87,8 +88,6 @@ def test_photos_for_a_model_of_standardised_arrays_need_normalize(user):
 def test_fine_tuning_on_arrays_serves_photos_as_trained(user):
     Path("start").mkdir()
     netc.parse(PICTURES).compile().save("start/w.safetensors")
-    from safetensors.numpy import load_file, save_file
-
     save_file(load_file("start/w.safetensors"), "start/model.safetensors")
     config = {"pretrained_cfg": {"input_size": [1, 8, 8], "crop_pct": 0.8, "mean": [0], "std": [1]}}
     Path("start/config.json").write_text(json.dumps(config))
@@ -164,3 +163,23 @@ def test_a_void_value_in_a_mask_is_refused_or_ignored(user):
         binary("[N, 4]", "dense(1)", "[N, 1]"), {"x": np.ones((12, 4)), "t": LABELS * 2 - 1}, fails=True
     )
     assert "example 0 of `t` holds -1" in said
+
+
+@pytest.mark.parametrize("form", ["photos", "uint8", "unit", "bytes"])
+def test_normalize_on_pixels_becomes_part_of_the_file(user, form):
+    folder, labels = save_photos("photos", pixels(), np.sort(LABELS)), np.sort(LABELS)
+    x = {"unit": pixels() / 255, "bytes": pixels() * 1.0}.get(form, pixels())
+    user.train(PICTURES, folder if form == "photos" else {"x": x, "label": labels}, "--normalize", "0.4:0.2")
+    inside = netc.parse(PICTURES.replace("x -> conv", "x -> normalize(0.4, 0.2) -> conv"))
+    expected = inside.compile(load_file("run/weights.safetensors")).run(pixels())["y"]
+    for found in [plain_session(x=pixels() / np.float32(255)), user.outputs(folder), *every_answer(user, x)]:
+        np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+def test_padding_may_hold_anything():
+    model = netc.parse("""net n { input x: int64[N, T]  input more: [N, T, 1]  input lengths: int64[N]
+      output y = [[x -> embedding(5, 2), more] -> concat(2), lengths] -> gru(2, last = true) }""").compile()
+    alone = model.run(x=[[3]], more=[[[0.5]]], lengths=[1])["y"]
+    np.testing.assert_allclose(model.run(x=[[3, -1]], more=[[[0.5], [np.nan]]], lengths=[1])["y"], alone, atol=1e-6)
+    with pytest.raises(netc.NetcError, match="`x` holds -1"):
+        model.run(x=[[3, -1]], more=[[[0.5], [0]]], lengths=[2])

@@ -9,7 +9,8 @@ from user_runs import TABLE, history
 import netc
 
 DATA = {"x": np.random.default_rng(0).normal(size=(20, 4)), "label": np.arange(20) % 2}
-CELL = """block cell { input x  input h  a = x -> dense(2)  b = h -> dense(2)  new = (a - b) -> tanh  output new  output new }
+CELL = """block cell { input x  input h  a = x -> dense(2)  b = h -> dense(2)
+  new = (a - b) -> tanh  output new  output new }
 """ + TABLE.replace(
     "x -> dense(8)",
     "x -> normalize([1, 2, 3, 4], 2) -> reshape([N, 2, 2]) -> scan(cell, state = [2]) -> flatten",
