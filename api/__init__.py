@@ -26,7 +26,9 @@ __all__ = [
     "SpecError",
     "Trainer",
     "ensemble",
-    "import_onnx", "joined",     "load",
+    "import_onnx",
+    "joined",
+    "load",
     "open_model",
     "parse",
 ]

@@ -24,8 +24,8 @@ if TYPE_CHECKING:
     from netc.runtime.weights.loading import Source, Weights
     from netc.runtime.weights.renames import Renames
     from netc.training_graph import TrainingGraph
-    from netc.views.summary import Summary
     from netc.views.diff import Diff
+    from netc.views.summary import Summary
     from netc.views.timings import Timings
 
 # Of weights' names: one, or several.
@@ -104,7 +104,12 @@ class Net:
         return Diff(self.checked, other.checked, depth)
 
     def draw(
-        self, format: str = "svg", depth: int | None = None, block: str | None = None, loss: bool = False, horizontal: bool = False
+        self,
+        format: str = "svg",
+        depth: int | None = None,
+        block: str | None = None,
+        loss: bool = False,
+        horizontal: bool = False,
     ) -> bytes:
         """The drawing of `netc draw`, as "svg", "png", "dot" or "mermaid"."""
         from netc.views import drawing
@@ -117,7 +122,9 @@ class Net:
             return drawing.picture(diagram, format, horizontal)
         return (drawing.dot if format == "dot" else drawing.mermaid)(diagram, horizontal).encode()
 
-    def profile(self, train: bool = False, batch: int | None = None, depth: int | None = None, **engine: Any) -> Timings:
+    def profile(
+        self, train: bool = False, batch: int | None = None, depth: int | None = None, **engine: Any
+    ) -> Timings:
         """What `netc profile` measures. `engine` takes `provider`, `threads`, `precision` and `tune`."""
         from netc.runtime.backend.engine import Engine
         from netc.views.timings import measure

@@ -21,14 +21,13 @@ from netc.commands.model_options import (
     chosen,
     model_from,
 )
-from netc.commands.spec_options import net_from
-from netc.net import is_onnx
 from netc.commands.numbers import count
 from netc.commands.optimizer_options import OPTIMIZER_OPTIONS, add_optimizer
 from netc.commands.output_options import add_output, note, say_written, spare_inputs
-from netc.commands.spec_options import add_settings
+from netc.commands.spec_options import add_settings, net_from
 from netc.commands.weight_options import add_freezing, add_weights
 from netc.compiler.targets import TARGETS
+from netc.net import is_onnx
 from netc.spec.support.options import OptionError, option
 
 

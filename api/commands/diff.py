@@ -13,7 +13,6 @@ from netc.commands.depth_option import add_depth
 from netc.commands.spec_options import add_settings, net_from
 from netc.spec.diagnostics.render import printable
 from netc.terminal import wants_color
-from netc.views.diff import Diff
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

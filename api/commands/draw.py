@@ -13,8 +13,6 @@ from netc.commands.depth_option import add_depth
 from netc.commands.spec_options import add_spec, net_from
 from netc.spec.support.files import atomic
 from netc.spec.support.options import OptionError
-from netc.views import drawing
-from netc.views.diagram import Diagram
 
 _FORMATS = {
     ".svg": "svg",

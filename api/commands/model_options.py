@@ -10,15 +10,13 @@ from typing import TYPE_CHECKING, Any
 from netc.commands.numbers import count
 from netc.commands.output_options import note
 from netc.commands.spec_options import add_settings, net_from
-from netc.net import is_onnx
 from netc.commands.weight_options import add_normalize, add_weights, check_checkpoint_options
-from netc.runtime.backend.engine import PRECISIONS, Engine
-from netc.spec.support.errors import NetcError
+from netc.net import is_onnx
+from netc.runtime.backend.engine import PRECISIONS
 from netc.spec.support.options import OptionError
 
 if TYPE_CHECKING:
     from netc.model import Model
-    from netc.net import Net
 
 # The options of `add_weights` beside --weights, and those of `add_provider`.
 CHECKPOINT_OPTIONS = ("seed", "fresh", "rename", "drop")
@@ -85,7 +83,7 @@ def _member(name: str, weights: str | None, args: argparse.Namespace, options: d
     if is_onnx(name) and not any(changes) and options["precision"] != "fp16":
         engine = {key: value for key, value in options.items() if key in ("provider", "threads", "precision")}
         model = open_model(
-            name, labels=args.labels, normalize=args.normalize, **engine, **dict(args.settings)
+            name, labels=args.labels, normalize=args.normalize, **engine, sizes=dict(args.settings)
         )
     else:
         net = net_from(name, args).with_outputs(*outputs)
@@ -132,5 +130,3 @@ def add_tune(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--tune", action="store_true", help="choose each convolution's method by timing it on this CPU"
     )
-
-

@@ -12,11 +12,9 @@ from pathlib import Path
 
 from netc.commands.augment_option import add_augment
 from netc.commands.model_options import CHECKPOINT_OPTIONS, chosen
-from netc.commands.spec_options import net_from
-from netc.net import is_onnx
 from netc.commands.numbers import count
 from netc.commands.output_options import add_output, say_written, spare_inputs
-from netc.commands.spec_options import add_settings
+from netc.commands.spec_options import add_settings, net_from
 from netc.commands.weight_options import add_weights
 from netc.net import parse
 from netc.spec.support.options import OptionError

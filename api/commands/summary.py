@@ -12,7 +12,6 @@ import sys
 from netc.commands.depth_option import add_depth
 from netc.commands.spec_options import add_spec, net_from
 from netc.terminal import wants_color
-from netc.views.summary import Summary
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

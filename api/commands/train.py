@@ -20,11 +20,9 @@ from netc.commands.model_options import (
     add_provider,
     chosen,
 )
-from netc.commands.spec_options import net_from
-from netc.net import is_onnx
 from netc.commands.numbers import count, not_negative, positive
 from netc.commands.optimizer_options import OPTIMIZER_OPTIONS, add_optimizer
-from netc.commands.spec_options import add_spec
+from netc.commands.spec_options import add_spec, net_from
 from netc.commands.weight_options import add_freezing, add_weights
 from netc.runtime.backend.ranks import Ranks, joined
 from netc.runtime.training.options import KEEPS, SCHEDULES, FitOptions

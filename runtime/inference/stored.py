@@ -122,7 +122,11 @@ class OnnxFile:
                 scaling={ANY: Scaling("standardized")}, task=_foreign_task(self.path, outputs)
             )
         metadata = described(metadata, types, outputs, self.labels, self.normalize)
-        signature = Signature(types, metadata.ranges, padded=metadata.padded).with_sizes(self.sizes).scaled(metadata.input_scaling)
+        signature = (
+            Signature(types, metadata.ranges, padded=metadata.padded)
+            .with_sizes(self.sizes)
+            .scaled(metadata.input_scaling)
+        )
         return OpenModel(str(self.path), signature, outputs, metadata, session.run, foreign=foreign)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -123,10 +123,15 @@ class Signature:
             return self._checked(arranged, sizes, first_example)
         except NetcError:
             # Padding may hold anything. It is rarely what fails, so only now is it worth a copy.
-            blanked = {name: _without_padding(array, arranged.get(self.padded.get(name, ""))) for name, array in arranged.items()}
+            blanked = {
+                name: _without_padding(array, arranged.get(self.padded.get(name, "")))
+                for name, array in arranged.items()
+            }
         return self._checked(blanked, sizes, first_example)
 
-    def _checked(self, arrays: Mapping[str, np.ndarray], sizes: Mapping[str, int], first: int) -> dict[str, np.ndarray]:
+    def _checked(
+        self, arrays: Mapping[str, np.ndarray], sizes: Mapping[str, int], first: int
+    ) -> dict[str, np.ndarray]:
         typed = {name: self._typed(name, array, first) for name, array in arrays.items()}
         for allowed in self.ranges:
             _check_range(typed[allowed.name], allowed, sizes, first)

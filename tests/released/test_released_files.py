@@ -66,7 +66,8 @@ def test_a_run_resumes_as_it_would_have(cli, name):
         result = cli(*training(name, epochs), "--resume")
         assert result.status == 0 and "resuming after" in result.err, result.err
     history = [
-        json.loads(line) | {"seconds": 0} for line in Path("runs", name, "metrics.jsonl").read_text().splitlines()
+        json.loads(line) | {"seconds": 0}
+        for line in Path("runs", name, "metrics.jsonl").read_text().splitlines()
     ]
     assert history == [pytest.approx(line, rel=1e-4) for line in expected(name, "resumed")]
 

@@ -161,7 +161,8 @@ def test_another_tools_file_with_a_fixed_batch_runs_on_photos(cli):
     result = cli("run", "other.onnx", "photos", "--format", "json", "--normalize", "none", "--top", 1)
     found = json.loads(result.out)
     assert [row["top"][0] for row in found] == [
-        {"index": index, "label": None, "probability": pytest.approx(1, abs=1e-3)} for index in (2, 1, 0)
+        {"index": index, "label": None, "probability": pytest.approx(np.e / (np.e + 2))}
+        for index in (2, 1, 0)
     ]
 
 

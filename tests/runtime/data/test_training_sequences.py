@@ -43,7 +43,7 @@ def test_padding_never_reaches_the_loss(text, data):
     assert (line["loss"], line["val_loss"], line["val_accuracy"]) == pytest.approx(
         (loss, loss, accuracy), abs=1e-5
     )
-    assert trainer.steps == (2 if text == TAGGER else 5)
+    assert trainer.steps == (2 if text != NO_LENGTHS else 5)
 
 
 def test_a_model_file_knows_its_padding(cli, tmp_path):

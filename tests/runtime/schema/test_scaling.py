@@ -180,6 +180,8 @@ def test_padding_may_hold_anything():
     model = netc.parse("""net n { input x: int64[N, T]  input more: [N, T, 1]  input lengths: int64[N]
       output y = [[x -> embedding(5, 2), more] -> concat(2), lengths] -> gru(2, last = true) }""").compile()
     alone = model.run(x=[[3]], more=[[[0.5]]], lengths=[1])["y"]
-    np.testing.assert_allclose(model.run(x=[[3, -1]], more=[[[0.5], [np.nan]]], lengths=[1])["y"], alone, atol=1e-6)
+    np.testing.assert_allclose(
+        model.run(x=[[3, -1]], more=[[[0.5], [np.nan]]], lengths=[1])["y"], alone, atol=1e-6
+    )
     with pytest.raises(netc.NetcError, match="`x` holds -1"):
         model.run(x=[[3, -1]], more=[[[0.5], [0]]], lengths=[2])
