@@ -90,7 +90,7 @@ def _build(request: Request, build: Build) -> CheckedNet | None:
         help = did_you_mean(unknown[0], known) or f"it has {', '.join(known) or 'none'}"
         raise NetcError(f"`{build.root.title}` has no setting or symbolic size `{unknown[0]}`", help)
     net = _finish(build, {key: value for key, value in settings.items() if key in known}, request.rebuild)
-    return build.alignment.finish(net)
+    return build.alignment.finish(net) if build.alignment else net
 
 
 def _plain(name: str, value: object, depth: int = 0) -> object:

@@ -50,9 +50,6 @@ class Site(Protocol):
     def use_lengths(self, x: Value, lengths: Value | None, axis: int = 1) -> None:
         """Declares that x is padded along `axis`, unless `lengths` is None. `spec.padding` then masks it."""
 
-    def refuse_padding(self, x: Value, help: str) -> None:
-        """Checks that `x` is no padded sequence."""
-
     def warn(self, code: WarningCode, message: str, help: str, about: Sequence[Value] = ()) -> None: ...
 
     def count_nodes(self, count: int) -> None:

@@ -26,9 +26,7 @@ class MaskedBatchNorm(BatchNorm):
         variance = total(centred * centred, axes) / divisor
         scale = weight / unary("Sqrt", variance + self.eps)
         y = centred * along(scale, 1, x.rank) + along(bias, 1, x.rank)
-        rate = binary("Min", divisor - 1, 1) * self.momentum
-        unbiased = variance * (divisor / binary("Max", divisor - 1, 1))
-        return [y, *[old + (new - old) * rate for old, new in zip(stored, (average, unbiased), strict=True)]]
+        return [y, *self.updated(stored, average, variance, divisor - 1)]
 
 
 @primitive

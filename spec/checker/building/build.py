@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from netc.spec.checker.building.alignment import Alignment
 from netc.spec.checker.building.budget import Budget, Stop
 from netc.spec.checker.building.origins import explain_sizes
 from netc.spec.diagnostics import limits
@@ -19,6 +18,7 @@ from netc.spec.ir.primitives.leaves import Init, Input, Weight
 from netc.spec.padding.axes import Declaration
 
 if TYPE_CHECKING:
+    from netc.spec.checker.building.alignment import Alignment
     from netc.spec.checker.building.site import OpenLoop
 
 _SHOWN_CALLS = 6
@@ -57,7 +57,7 @@ class Build:
         self.seed = Input("seed", "int64", ())()
         self.first_example = Input("first_example", "int64", ())()
         self.draws = 0
-        self.alignment = Alignment(budget.spend)
+        self.alignment: Alignment | None = None
         self.loops: list[OpenLoop] = []
         # The sequence that each item of a scan comes from.
         self.sequences: dict[Value, Value] = {}
@@ -83,6 +83,14 @@ class Build:
         step = Step(kind, title, path, span, self.step, inputs, settings=settings)
         self.step.children.append(step)
         return step
+
+    def aligned(self, step: Step, operands: Sequence[Any]) -> Sequence[Any]:
+        """The operands, with their pixels moved alike. Only nets with a geometric layer load that code."""
+        if self.alignment is None and getattr(step.settings, "moves_pixels", False):
+            from netc.spec.checker.building.alignment import Alignment
+
+            self.alignment = Alignment(self.spend)
+        return self.alignment.aligned(step, operands) if self.alignment else operands
 
     def weight(self, step: Step, name: str, shape: Shape, init: Init, statistic: bool = False) -> Value:
         sizes = tuple([dims.fixed(size, "a weight's shape") for size in shape])

@@ -6,7 +6,6 @@ from netc.spec.ir.graph import Value
 from netc.spec.ir.net import Range
 from netc.spec.ir.primitives.elementwise import Binary
 from netc.spec.ir.primitives.leaves import Input, scalar_value
-from netc.spec.ir.primitives.motion import Follow
 from netc.spec.ir.primitives.movement import Broadcast, Concat, Reshape, Slice, Split, Transpose
 
 
@@ -47,8 +46,10 @@ def _sources(value: Value, limit: Range) -> list[tuple[Value, Range]]:
             ]
         case Transpose(order):
             return [(inputs[0], _moved(limit, dict(enumerate(order))))]
-        case Reshape() | Broadcast() | Concat() | Follow() if not cut:
+        case Reshape() | Broadcast() | Concat() if not cut:
             return [(source, limit) for source in inputs]
+        case op if getattr(op, "moves_pixels", False) and not cut:
+            return [(inputs[0], limit)]
         case Concat(axis) if axis not in cut:
             return [(source, limit) for source in inputs]
         case Reshape():

@@ -126,9 +126,6 @@ class LayerSite:
             raise Problem("reads-padding", message, about=[lengths])
         self._build.declarations.append(Declaration(x, axis, lengths, self._step))
 
-    def refuse_padding(self, x: Value, help: str) -> None:
-        pass
-
     def warn(self, code: WarningCode, message: str, help: str, about: Sequence[Value] = ()) -> None:
         self._build.report(Problem(code, message, help, about=about), self._step.span)
 

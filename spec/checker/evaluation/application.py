@@ -157,7 +157,7 @@ class Applier:
                     self.build.suspicions.setdefault(problem.span or builtin.span, problem)
             self.build.spend(layer.cost)
             with made_by(step):
-                inputs = self.build.alignment.aligned(step, step.inputs)
+                inputs = self.build.aligned(step, step.inputs)
                 result = layer.apply(LayerSite(self.build, step, self._cell), *inputs)
             self._finish(step, result)
         except CellFailed:
@@ -194,7 +194,7 @@ class Applier:
         )
         try:
             with made_by(step):
-                result = operators.on_tensors(symbol, *self.build.alignment.aligned(step, [a, b]))
+                result = operators.on_tensors(symbol, *self.build.aligned(step, [a, b]))
             self._finish(step, result)
         except Problem as problem:
             self.build.report(problem, span, sides)
