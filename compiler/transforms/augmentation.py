@@ -14,7 +14,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from netc.compiler.transforms.net_edits import replace_values
+from netc.compiler.transforms.net_edits import replace_values, results_of
 from netc.spec.checker.building.alignment import Alignment, with_followers
 from netc.spec.checker.building.budget import Budget, Stop
 from netc.spec.checker.building.build import Build
@@ -29,10 +29,11 @@ from netc.spec.ir.dims import Shape
 from netc.spec.ir.graph import Node, Value, made_by, trace
 from netc.spec.ir.net import CheckedNet, Step
 from netc.spec.ir.primitives.colors import ColorComponents
+from netc.spec.ir.primitives.elementwise import Where
 from netc.spec.ir.primitives.leaves import Constant, Input
 from netc.spec.ir.primitives.motion import size_before
 from netc.spec.layers import LAYERS
-from netc.spec.layers.augment import Augmentation, RandomCrop
+from netc.spec.layers.augment import Augmentation, Geometric, RandomCrop
 from netc.spec.layers.noise import Dropout
 from netc.spec.modules import Module
 from netc.spec.support.errors import NetcError
@@ -62,6 +63,8 @@ def augmented(net: CheckedNet, layers: str) -> CheckedNet:
         help = "join layers with `->`, as in 'random_mirror -> random_rotate(10)'"
         raise NetcError(f"cannot read {option('augment')} {layers!r}", help)
     trial = _apply(expr, net, name, image)
+    if any(isinstance(step.settings, Geometric) for step in trial.step.walk()):
+        _refuse_padded(net)
     crops = [step.settings for step in trial.step.walk() if isinstance(step.settings, RandomCrop)]
     no_room = trial.result.shape == image.shape and any(crop.pair("pad") == [0, 0] for crop in crops)
     return _join(net, expr, no_room and all(isinstance(size, int) for size in image.shape[2:]), {})
@@ -69,6 +72,17 @@ def augmented(net: CheckedNet, layers: str) -> CheckedNet:
 
 def _images(net: CheckedNet) -> dict[str, Value]:
     return {name: x for name, x in net.inputs.items() if (x.dtype, x.rank) == ("float32", 4)}
+
+
+def _refuse_padded(net: CheckedNet) -> None:
+    """Moving a padded image would carry its padding in among the real pixels."""
+    images = {x: name for name, x in _images(net).items()}
+    # The checker clears an input's padding with a `Where` that belongs to the input.
+    for node in trace(results_of(net)):
+        for x in images.keys() & node.inputs:
+            if isinstance(node.op, Where) and node.origin is x.node.origin:
+                message = f"{option('augment')} cannot move the pixels of `{images[x]}`, which is padded"
+                raise NetcError(message, "such a net can take `color_shift` and `pca_color`")
 
 
 class _Applied(NamedTuple):
@@ -127,8 +141,11 @@ def _join(net: CheckedNet, expr: ast.Expr, free: bool, sizes: Mapping[str, objec
     update_steps(inner.root, new)
     inner.root.children[:0] = [each.step for each in applied.values()]
     inputs, targets = ({name: given[name] for name in side} for side in (inner.inputs, inner.targets))
+    target = inner.task.target
+    cropped = target is not None and given[target].shape != (inner.inputs | inner.targets)[target].shape
     joined = replace(
         joined,
+        task=replace(inner.task, cropped=inner.task.cropped or cropped),
         inputs=inputs,
         targets=targets,
         seed=net.seed,

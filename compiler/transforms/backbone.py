@@ -33,13 +33,6 @@ class BackboneSplit(NamedTuple):
     # The head's part of the multiply-adds.
     head_share: float
 
-    @property
-    def front(self) -> CheckedNet:
-        return self.backbone
-
-
-Halves = BackboneSplit
-
 
 def split_backbone(net: CheckedNet, frozen: Collection[str]) -> BackboneSplit | None:
     """None if it does not pay. Only the net's batch may be symbolic."""

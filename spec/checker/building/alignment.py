@@ -24,9 +24,10 @@ from netc.spec.ir.net import CheckedNet, Step
 from netc.spec.ir.primitives.elementwise import Binary, ByMode, Cast, Elementwise
 from netc.spec.ir.primitives.leaves import Input
 from netc.spec.ir.primitives.motion import Follow, Motion, follow
-from netc.spec.ir.primitives.movement import Reshape, Slice, Split, Transpose
+from netc.spec.ir.primitives.movement import Concat, Pad, Reshape, Slice, Split, Transpose
 from netc.spec.ir.primitives.reductions import Reduce
 from netc.spec.ir.primitives.scan import Scan, all_nodes
+from netc.spec.ir.task import Task
 from netc.spec.layers.augment import Geometric, motion_of
 
 _ALONE = "if it is meant to stay, give `{}` the setting `alone = true`"
@@ -88,8 +89,8 @@ class Alignment:
             return x
         if own and motion is not own and not since:
             raise _refusal(source, frame, f"it has been moved by {own.step.title} at {own.step.span}")
-        if any(motion.in_scan for motion in missing):
-            raise _refusal(source, frame, "the move is drawn inside a scan")
+        if obstacle := next((motion.obstacle for motion in missing if motion.obstacle), None):
+            raise _refusal(source, frame, obstacle)
         return self._followed(x, missing[::-1])
 
     def _followed(self, x: Value, motions: list[Motion]) -> Value:
@@ -103,7 +104,7 @@ class Alignment:
             self._spend(2)
             if value in new or value.node in between or not (source := self._of(value).source):
                 continue
-            moved = follow(value, motions)
+            moved = None if self._is_part(value) else follow(value, motions)
             if moved and (value is x or moved.shape == value.shape):
                 new[value] = moved
             elif keeps_size and value.node.inputs and self.frame(value.node.inputs[0]) is self.frame(x):
@@ -115,6 +116,13 @@ class Alignment:
                 raise _refusal(source, motions[0], reason)
         replay(sorted(between, key=lambda node: node.serial), new)
         return new[x]
+
+    def _is_part(self, x: Value) -> bool:
+        """Whether the spec has cut `x` out of a larger image. It may only look like a coarser one."""
+        while isinstance(x.op, Elementwise | Reshape):
+            self._spend(1)
+            x = next((each for each in x.node.inputs if self._of(each).source), x.node.inputs[0])
+        return isinstance(x.op, Slice | Split | Pad) and x.shape[-2:] != x.node.inputs[0].shape[-2:]
 
     def _of(self, x: Value) -> _Pixels:
         for node in trace([x], self._pixels):
@@ -134,7 +142,10 @@ class Alignment:
             frame = op.motions[-1]
         elif isinstance(op, Scan):
             inner = next(filter(None, map(motion_of, all_nodes(op.body))), None)
-            frame = replace(inner, earlier=frame, in_scan=True) if inner else frame
+            if inner:
+                frame = replace(inner, earlier=frame, obstacle="the move is drawn inside a scan")
+        elif frame and isinstance(op, Concat) and op.axis == 0 and len({x.frame for x in inputs}) > 1:
+            frame = replace(frame, obstacle="the batch joins images that are moved differently")
         elif motion := motion_of(node):
             frame = replace(motion, earlier=frame)
         rearranges = isinstance(op, Elementwise | Reshape | Transpose | ByMode)
@@ -152,6 +163,10 @@ class Alignment:
         for node in all_nodes(trace(net.outputs.values()) + in_scans):
             if isinstance(node.op, Follow):
                 raise self._left_behind(node)
+        target = (net.inputs | net.targets).get(net.task.target or "")
+        crops = [n for n in nodes if isinstance(n.op, Follow) and n.output.shape != n.inputs[0].shape]
+        if target and any(self._of(node.output).source is target for node in crops):
+            net = replace(net, task=_cropped(net))
         return with_followers(self._with_moved_sums(net, nodes))
 
     def _left_behind(self, node: Node) -> Problem:
@@ -210,6 +225,12 @@ def with_followers(net: CheckedNet) -> CheckedNet:
     return without_outside_pixels(rewritten(net, lambda node: isinstance(node.op, Follow), rule))
 
 
+def _cropped(net: CheckedNet) -> Task:
+    """The task of a net whose output is a crop of its target. A mask [N, H, W] has no axis of labels."""
+    is_mask = net.outputs[net.task.output].rank == 3
+    return replace(net.task, cropped=True, axis=None if is_mask else net.task.axis)
+
+
 def _unarranged(x: Value) -> Value:
     while isinstance(x.op, Follow | Reshape | Transpose | Slice | Split):
         x = x.node.inputs[0]
@@ -226,13 +247,13 @@ def _joins_batches(step: Step) -> bool:
 
 
 def _may_be_image(source: Value, motion: Motion) -> bool:
-    """An input [N, T, D] is taken for a sequence unless it has the image's size. A target is not."""
+    """An input [N, T, D] is taken for a sequence unless its size fits the image's. A target never is."""
     pixels = dims.product(motion.before)
     is_target = source.node.origin is not None and source.node.origin.title == "target"
     if source.rank == 2:
         flattened = source.shape[1] % pixels == 0
         return is_target and flattened and not (isinstance(pixels, int) and pixels < _FEWEST_FLAT_PIXELS)
-    return is_target or source.rank > 3 or source.shape[1:] == motion.before
+    return is_target or source.rank > 3 or follow(source, [motion]) is not None
 
 
 def _name(source: Value) -> str:

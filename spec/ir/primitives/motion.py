@@ -35,8 +35,8 @@ class Motion:
     # Whether it shares one resampling with the layer before it.
     joined: bool
     earlier: Motion | None = None
-    # Then `move` exists only within the scan's body.
-    in_scan: bool = False
+    # Why nothing can follow it, if so.
+    obstacle: str | None = None
 
 
 @primitive

@@ -5,7 +5,9 @@ from PIL import Image
 
 import netc
 from netc.compiler.transforms.augmentation import augmented, color_nodes
-from netc.runtime.data.sources import read_training
+from netc.runtime.data.parts import open_data
+from netc.runtime.training.options import FitOptions
+from netc.runtime.training.run import prepare_run
 from netc.runtime.weights.loading import load_weights
 from netc.spec.loader import load, load_text
 
@@ -33,8 +35,9 @@ def test_a_crop_gets_room_and_all_commands_agree(cli, tmp_path, text):
         loss = printed(cli, "eval", *model, "--data", photos)["loss"]
         assert loss == pytest.approx(history(run)[-1]["val_loss"], rel=1e-4)
 
-    learner = netc.Trainer(netc.parse(text), augment=LAYERS)._learner
-    data, val = learner.data_sets(*read_training(photos), None)
+    state = netc.Trainer(netc.parse(text), augment=LAYERS)._state
+    run = prepare_run(state.setup, state.metadata, open_data(photos), None, FitOptions())
+    data, val = run.data, run.val
     assert [each.take(each.rows[:1])["image"].shape[2:] for each in (data, val)] == [(18, 18), (16, 16)]
     assert (len(data), len(val), val.classes) == (15, 3, data.classes)
 
@@ -108,6 +111,13 @@ def test_colour_components_are_measured_stored_and_used(cli, tmp_path):
         (SMALL, "random_mirror -> random_rotate(400)", "--augment:1:32"),
         (SMALL, "[random_mirror, random_rotate(3)]", "must give one image"),
         (SMALL, "random_crop(M)", "unknown name `M`"),
+        (SMALL, "random_rotate(0)", "does nothing"),
+        (
+            """net n { input x: [N, 1, 4, W]  input widths: int64[N]  target t: [N, 1]
+              output y = [x, widths] -> padded(3) -> conv(1, 1) -> global_avgpool  loss [y, t] -> mse }""",
+            "random_mirror",
+            "which is padded",
+        ),
         (SMALL, "3", "applies a layer"),
         (SMALL, "for i in range(10 ** 9) { random_mirror }", "past the limit"),
         (SMALL.replace("3, 16, 16]", "16, 16, 3]"), "random_mirror", "takes images as [N, C, H, W]"),
@@ -140,3 +150,36 @@ def test_the_preview_of_a_spec_needs_no_matching_classes(cli, tmp_path):
     assert Image.open(tmp_path / "s.png").size == (4 * 116 + 16, 2 * 116 + 4)
     result = cli("preview", write_spec(tmp_path), "--data", photos, "-o", tmp_path / "s.png")
     assert result.status == 1 and "add --augment" in result.err
+
+
+SEGMENT = """net n { input image: [N, 1, SIZE]  target mask: TARGET
+  output y = image -> LAYERS -> conv(HEAD  loss [y, mask] -> LOSS }"""
+
+
+@pytest.mark.parametrize("size", ["8, 8", "H, W", "11, 11"])
+@pytest.mark.parametrize(
+    ("target", "head", "loss"),
+    [
+        ("int64[N, SIZE]", "2, 1)", "cross_entropy"),
+        ("[N, SIZE]", "1, 1) -> squeeze(1)", "binary_cross_entropy"),
+    ],
+)
+def test_a_cropped_mask_is_scored_at_its_centre(cli, tmp_path, size, target, head, loss):
+    """The crop is the option's, for a fixed or a symbolic size, or the spec's own."""
+    layers, in_spec = "random_crop(8) -> random_mirror", size == "11, 11"
+    text = SEGMENT.replace("TARGET", target).replace("HEAD", head).replace("LOSS", loss).replace("SIZE", size)
+    spec = write_spec(tmp_path, text.replace("LAYERS", layers if in_spec else "identity"))
+    mask = np.random.default_rng(0).integers(0, 2, (16, 11, 11))
+    np.savez(data := tmp_path / "d.npz", image=2.0 * mask[:, None] - 1, mask=mask)
+    options = ["--val", data, "--epochs", 10, "--batch", 4, "--lr", 0.2, "--keep", "last"]
+    run = tmp_path / "run"
+    succeeds(cli("train", spec, "--data", data, "-o", run, *options, *["--augment", layers] * (not in_spec)))
+    scores = printed(cli, "eval", run / "model.onnx", "--data", data, "--split", "all")
+    assert scores["loss"] == pytest.approx(history(run)[-1]["val_loss"], rel=1e-3)
+    assert scores["loss"] < 0.05 and scores["accuracy"] == history(run)[-1]["val_accuracy"] == 1
+
+
+def test_a_crop_that_the_data_leaves_no_room_for_is_refused():
+    data = {"image": np.random.default_rng(0).random((8, 3, 16, 16)), "label": np.arange(8) % 3}
+    with pytest.raises(netc.SpecError, match=r"random_crop\(16, pad = 4\)"):
+        netc.Trainer(netc.parse(SMALL), augment="random_crop(16)").fit(data, 1, quiet=True)

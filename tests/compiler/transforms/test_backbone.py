@@ -55,7 +55,7 @@ def test_frozen_weights_stay_and_the_cut_changes_no_result(
 ):
     train("cut", "--optimizer", "momentum", only=only)
     assert features.exists() == ("stem.0" not in only)
-    monkeypatch.setattr("netc.runtime.training.learner.split_backbone", lambda *_: None)
+    monkeypatch.setattr("netc.runtime.training.run.split_backbone", lambda *_: None)
     train("whole", "--optimizer", "momentum", only=only)
     net = load_text(WIDE)
     cut, whole = (load_weights(net, tmp_path / run / "last.safetensors") for run in ("cut", "whole"))
@@ -171,10 +171,10 @@ def test_steps_and_fits_continue_each_other(monkeypatch):
             trainer.step(data)
             trainer.fit(data, 2, 4, holdout=0.3, quiet=True)
         assert trainer.steps == 10 and trainer.weights("best").keys() == trainer.weights().keys()
-        return trainer.weights(), trainer.evaluate(data)
+        return trainer.weights(), trainer.evaluate(data)["loss"]
 
     weights, scores = trained()
-    monkeypatch.setattr("netc.runtime.training.learner.split_backbone", lambda *_: None)
+    monkeypatch.setattr("netc.runtime.training.run.split_backbone", lambda *_: None)
     expected, expected_scores = trained()
     assert scores == pytest.approx(expected_scores, rel=1e-4) and weights.keys() == expected.keys()
     np.testing.assert_allclose(weights["fc.weight"], expected["fc.weight"], atol=1e-5)

@@ -131,6 +131,12 @@ def test_a_target_that_the_spec_pools(as_option):
     assert run(net, {"image": places(), "t": places()})["loss"] < 0.004
 
 
+def test_a_part_of_a_target_is_not_taken_for_a_coarser_one():
+    corner = "slice(2, 0, 6) -> slice(3, 0, 8) -> abs"
+    net = build("[N, 3, H, W]", f"[y, t -> {corner}] -> mse", SHIFTS, False, corner)
+    assert run(net, {"image": places(), "t": places()})["loss"] < 1e-10
+
+
 def dice(y, t):
     return 1 - 2 * (y.sigmoid() * t).sum() / (y.sigmoid().sum() + t.sum())
 
@@ -335,6 +341,11 @@ MOVED = "output y = image -> random_rotate(20) -> conv(2, 1)\n"
         ("output y = (image -> random_mirror) - (image -> random_mirror)", "has been moved by"),
         (MOVED + "target t: [N, 8, 8, 2]  loss [y -> transpose([0, 2, 3, 1]), t] -> mse", "does not end in"),
         ("target t: [N, 3, 4, 4]  output y = image -> random_crop(4)  loss [y, t] -> mse", "crop already"),
+        (
+            "target t: [N, 3, 8, 8]  output y = [image -> random_mirror, image] -> concat(0)\n"
+            "loss [y, [t, t] -> concat(0)] -> mse",
+            "moved differently",
+        ),
         (MOVED + "target t: [N, 128]  loss [y -> flatten, t] -> mse", "does not end in"),
         (
             MOVED + "target t: int64[N, 64]\n"
