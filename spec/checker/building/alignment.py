@@ -28,7 +28,7 @@ from netc.spec.ir.primitives.movement import Concat, Pad, Reshape, Slice, Split,
 from netc.spec.ir.primitives.reductions import Reduce
 from netc.spec.ir.primitives.scan import Scan, all_nodes
 from netc.spec.ir.task import Task
-from netc.spec.layers.augment import Geometric, motion_of
+from netc.spec.layers.augment import motion_of
 
 _ALONE = "if it is meant to stay, give `{}` the setting `alone = true`"
 # A target [N, K] counts as a flattened image if K is a multiple of its pixels, and there are this many.
@@ -42,18 +42,16 @@ class _Pixels(NamedTuple):
 
 
 class Alignment:
-    """The frames of one net's tensors. It costs nothing until a geometric layer is applied."""
+    """The frames of one net's tensors."""
 
     def __init__(self, spend: Callable[[int], None] = lambda steps: None) -> None:
         self._spend = spend
         self._pixels: dict[Value, _Pixels] = {}
-        self._moves_pixels = False
 
     def aligned(self, step: Step, operands: Sequence[Any]) -> Sequence[Any]:
         """What a layer or operator is to be applied to. Operands that are no tensors pass through."""
-        self._moves_pixels |= isinstance(step.settings, Geometric)
         tensors = [x for x in operands if isinstance(x, Value)]
-        if not self._moves_pixels or len(tensors) < 2 or _joins_batches(step):
+        if len(tensors) < 2 or _joins_batches(step):
             return operands
         # A flat prediction has pixels only if it is compared with a flattened image.
         grids = [x for x in tensors if x.shape[-2:] != (1, 1)]
@@ -156,8 +154,6 @@ class Alignment:
 
     def finish(self, net: CheckedNet) -> CheckedNet:
         """The net with its `Follow` nodes checked and written out. Its loss counts only real pixels."""
-        if not self._moves_pixels:
-            return net
         nodes = trace(filter(None, [net.loss]))
         in_scans = [inner for node in nodes if isinstance(node.op, Scan) for inner in node.op.body]
         for node in all_nodes(trace(net.outputs.values()) + in_scans):
