@@ -4,7 +4,8 @@
 
 Each rank has one thread. The two take turns, each with the same global batch, and a figure is the fastest
 epoch, as metrics.jsonl has it. The estimate is for machines that each take a whole such batch, at the
-speed of one rank, and then add their gradients by Rabenseifner's method, with no overlap.
+speed of one rank, and then add their gradients by Rabenseifner's method, with no overlap. Each batch norm
+adds two all-gathers, by recursive doubling.
 """
 
 import argparse
@@ -29,6 +30,8 @@ NETWORKS = {
 }
 # Beside the gradients: whether to stop, the loss with the running statistics, and the count of targets.
 _SMALL_REDUCTIONS = 3
+# The bytes that a rank sends for each channel of a batch norm: three floats forward, and two backward.
+_CHANNEL = 20
 
 
 def step_seconds(ranks, folder, args):
@@ -55,19 +58,21 @@ def step_seconds(ranks, folder, args):
     return min(json.loads(line)["seconds"] for line in lines) / args.steps
 
 
-def reduction_seconds(machines, size, bandwidth, latency):
-    messages = (2 + _SMALL_REDUCTIONS) * math.log2(machines)
-    return messages * latency + 2 * (machines - 1) / machines * size / bandwidth
+def reduction_seconds(machines, size, norms, bandwidth, latency):
+    messages = (2 + _SMALL_REDUCTIONS + 2 * len(norms)) * math.log2(machines)
+    return messages * latency + (machines - 1) * (2 * size / machines + _CHANNEL * sum(norms)) / bandwidth
 
 
-def print_estimate(compute, size):
-    print(f"\nEstimate, for {size / 1e6:.2f} MB of gradients:\n")
+def print_estimate(compute, shapes):
+    size = 4 * sum(map(math.prod, shapes.values()))
+    norms = [shape[0] for name, shape in shapes.items() if name.endswith("running_mean")]
+    print(f"\nEstimate, for {size / 1e6:.2f} MB of gradients and {len(norms)} batch norms:\n")
     print("| Machines |", *[f"{network} |" for network in NETWORKS])
     print("|---" * (1 + len(NETWORKS)) + "|")
     # A machine with many cores computes for a shorter time, so the network weighs more.
     for cores in (1, 16):
         for machines in (8, 32, 256):
-            waits = [reduction_seconds(machines, size, *network) for network in NETWORKS.values()]
+            waits = [reduction_seconds(machines, size, norms, *network) for network in NETWORKS.values()]
             gains = [machines * compute / (compute + cores * wait) for wait in waits]
             print(
                 f"| {machines}{f', each {cores} times as fast' * (cores > 1)} |",
@@ -93,7 +98,7 @@ def main():
     print("| Ranks | ms a step | Examples a second | Speed-up |\n|---|---|---|---|")
     for ranks, seconds in ((1, one), (2, two)):
         print(f"| {ranks} | {1000 * seconds:.0f} | {args.batch / seconds:.0f} | {one / seconds:.2f} |")
-    print_estimate(one, 4 * sum(map(math.prod, net.weight_shapes.values())))
+    print_estimate(one, net.weight_shapes)
 
 
 if __name__ == "__main__":

@@ -21,6 +21,7 @@ from netc.spec.ir.primitives.convolution import ConvKernels
 from netc.spec.ir.primitives.indexing import Gather
 from netc.spec.ir.primitives.leaves import Iota
 from netc.spec.ir.primitives.movement import (
+    Broadcast,
     Transpose,
     along,
     pad,
@@ -138,9 +139,10 @@ def _reduced(op: Reduce, x: Value) -> Value:
     axes = [axis for axis in range(x.rank) if x.shape[axis] != 1]
     runs = [(summed, [x.shape[a] for a in run]) for summed, run in groupby(axes, op.axes.__contains__)]
     kept = dims.product(size for summed, sizes in runs if not summed for size in sizes)
-    # To cut a symbolic size takes a padded copy. So it counts as one stage where it is likely to be the side
-    # of an image or the length of a sequence, unless the result is one number, as a loss is.
-    cuts_names = kept == 1 or (isinstance(kept, int) and not _is_area(dims.product(x.shape)))
+    # To cut a symbolic size takes a padded copy. That is worth it for a loss, and for the rows of a table.
+    # The side of an image, the length of a sequence and the number of either are short enough for one stage.
+    terms = dims.product(x.shape[axis] for axis in op.axes)
+    cuts_names = kept == 1 or (isinstance(kept, int) and len(_factors(terms)) == 1)
     divisor: Dim = 1
     for index, (summed, sizes) in reversed(list(enumerate(runs))):
         if not summed:
@@ -185,7 +187,11 @@ def _product_blocks(node: Node) -> Dim:
     terms, is_vector = node.inputs[1].shape[-2], 1 in node.output.shape[-2:]
     if isinstance(terms, int):
         return _block_count(terms, _VECTOR_PRODUCT if is_vector else _PRODUCT)
-    return _ceiling(terms, _VECTOR_PRODUCT) if is_vector and _is_fixed(node.output) else 1
+    # With a vector of ones, it is a target's own last stage of a sum.
+    is_last_stage = isinstance(node.inputs[0].op, Broadcast) and len(_factors(terms)) == 1
+    return (
+        _ceiling(terms, _VECTOR_PRODUCT) if is_vector and _is_fixed(node.output) and not is_last_stage else 1
+    )
 
 
 def _in_blocks(x: Value, axis: int, blocks: Dim) -> Value:
