@@ -10,11 +10,28 @@ from netc.compiler.importer import limits, task
 from netc.compiler.importer.batch import with_free_batch
 from netc.compiler.importer.graph.constants import Const
 from netc.compiler.importer.graph.paths import before_weights
-from netc.compiler.importer.graph.terms import Term, Unsupported, Uses, allowance, call, in_order, rewrite
+from netc.compiler.importer.graph.terms import (
+    Term,
+    Unsupported,
+    Uses,
+    allowance,
+    call,
+    in_order,
+    is_symbolic,
+    rewrite,
+)
 from netc.compiler.importer.inputs import declared_inputs, narrower_sizes, symbols_of, with_sizes
 from netc.compiler.importer.layout import channels_first
 from netc.compiler.importer.onnx_file.model import OnnxModel
-from netc.compiler.importer.patterns import attention, movement, norms, plain_forms, spelling, weighted
+from netc.compiler.importer.patterns import (
+    attention,
+    movement,
+    norms,
+    own_files,
+    plain_forms,
+    spelling,
+    weighted,
+)
 from netc.compiler.importer.patterns.activations import activations
 from netc.compiler.importer.text import stored
 from netc.compiler.importer.text.cells import extract_cells
@@ -92,15 +109,16 @@ def _translated(model: OnnxModel, wishes: Wishes, result: Decompiled) -> tuple[l
     for narrower in [{}, *narrower_sizes(declared)]:
         inputs = with_sizes(declared, narrower)
         try:
-            outputs = translate(model, inputs)
+            first, outputs = channels_first(inputs, _checked(model, translate(model, inputs)))
+            outputs = _recognised(_undone(outputs) if model.producer == "netc" else outputs)
+            if any(term.op == "pad" and is_symbolic(term.settings["amount"]) for term in in_order(outputs)):
+                raise SizeError(
+                    f"cannot import {model.path}: it pads by an amount that depends on a symbolic size"
+                )
         except SizeError as error:
             errors.append(error)
             continue
-        if any(term.op in ("empty", "sequence") or 0 in term.shape for term in in_order(outputs)):
-            raise NetcError(f"{model.path} gives an empty tensor or a list, and a net gives only tensors")
-        first, outputs = channels_first(inputs, outputs)
         result.channels_last = [index for index, x in enumerate(inputs) if first[index] is not x]
-        outputs = _recognised(outputs)
         freed = None if "N" in (*sizes, *symbols_of(first)) else with_free_batch(first, outputs)
         result.freed_batch = freed is not None
         if freed or narrower != {"N": 1}:
@@ -109,6 +127,18 @@ def _translated(model: OnnxModel, wishes: Wishes, result: Decompiled) -> tuple[l
         choices = " ".join(setting(name) for name in symbols[1:] or symbols)
         raise NetcError(errors[0].message, f"if the model works only at some sizes, fix them: {choices}")
     raise errors[0]
+
+
+def _checked(model: OnnxModel, outputs: list[Term]) -> list[Term]:
+    if any(0 in term.shape for term in in_order(outputs)):
+        raise NetcError(f"{model.path} gives an empty tensor or a list, and a net gives only tensors")
+    return outputs
+
+
+def _undone(outputs: list[Term]) -> list[Term]:
+    outputs = rewrite(outputs, own_files.guards, own_files.staged_sums, movement.one_transpose)
+    outputs = rewrite(outputs, own_files.padded_recurrence, movement.one_transpose)
+    return rewrite(outputs, movement.one_transpose, own_files.both_directions())
 
 
 def _recognised(outputs: list[Term]) -> list[Term]:
@@ -127,9 +157,8 @@ def _recognised(outputs: list[Term]) -> list[Term]:
     outputs = rewrite(
         outputs, activations(), norms.standardized, norms.unit_length, norms.input_colors, movement.rolls
     )
-    outputs = rewrite(
-        outputs, norms.in_groups, weighted.scales, weighted.biases, weighted.padding, weighted.dense_on_rows
-    )
+    outputs = rewrite(outputs, norms.in_groups, weighted.scales, weighted.biases, weighted.padding)
+    outputs = rewrite(outputs, weighted.dense_on_rows, movement.one_transpose)
     outputs = rewrite(
         outputs, norms.over_channels, weighted.biases, weighted.learned_positions, attention.dot_attention
     )
@@ -178,7 +207,11 @@ def _write(
         )
     output_names = taken[-len(declared) :]
     plain = "expected" if objective is None or objective.kind == "values" else "label"
-    taken.append(target := unused(identifier((wishes.task and wishes.task.target) or "", plain), taken))
+    taken.append(
+        target := unused(
+            identifier((wishes.task and wishes.task.loss and wishes.task.target) or "", plain), taken
+        )
+    )
 
     outputs = rewrite(outputs, spelling.recurrent_results(in_order(outputs)), spelling.stored_matrices)
     outputs, shared = stored.share_layers(outputs, taken)
@@ -196,7 +229,7 @@ def _write(
     result.heads = [".".join(head.scope or ()) for head in heads]
     for index in result.channels_last:
         result.remarks.append(f"The file takes `{taken[index]}` with its channels last.")
-    if objective and objective.kind == "values" and not (wishes.kind or wishes.task):
+    if objective and objective.kind == "values" and not (wishes.kind or (wishes.task and wishes.task.loss)):
         result.remarks.append(
             "The file does not say what its output means. To train for another task, change the loss."
         )

@@ -12,7 +12,7 @@ from dataclasses import replace
 
 from netc.compiler.importer.graph.building import inverse, transpose
 from netc.compiler.importer.graph.evaluation import ELEMENTWISE, REDUCTIONS
-from netc.compiler.importer.graph.terms import Term, Uses, in_order, rewrite
+from netc.compiler.importer.graph.terms import Term, Uses, in_order, is_symbolic, rewrite
 
 TO_FIRST = [0, 3, 1, 2]
 _TO_LAST = ([0, 2, 3, 1], [0, 2, 3, 4, 1])
@@ -55,7 +55,7 @@ def _sink(term: Term, uses: Uses) -> Term | None:
     settings = dict(term.settings)
     if term.op in _ALONG_AXIS:
         settings["axis"] = order[settings["axis"]]
-    elif term.op == "pad":
+    elif term.op == "pad" and not is_symbolic(settings["amount"]):
         settings["axes"] = [order[axis] for axis in settings["axes"]]
     elif term.op in REDUCTIONS:
         settings["axis"] = sorted(order[axis] for axis in settings["axis"])

@@ -57,7 +57,7 @@ def import_model(
         raise NetcError(f"cannot import {path}: {error.diagnostics[0].message}") from error
     weights = Weights(net, 0, _Reader(found.weights), {name: name for name in found.weights}, metadata)
     assert not weights.drawn, weights.drawn
-    difference = largest_difference(model, found, net, weights, colors)
+    difference = largest_difference(model, found, net, weights, colors, metadata.ranges)
     notes = found.remarks + ["The file's batch of 1 is now N."] * found.freed_batch
     rest = {name: value for name, value in settings.items() if name not in found.fixed_sizes}
     return Imported(net.rebuild(rest) if rest else net, weights, found.text, notes, found.heads, difference)

@@ -12,15 +12,15 @@ from netc.runtime.importing.staged import run_staged
 from netc.runtime.schema.scaling import Scaling
 from netc.spec.diagnostics.diagnostic import SpecError
 from netc.spec.ir import dims
-from netc.spec.ir.net import CheckedNet
+from netc.spec.ir.net import CheckedNet, Range
 from netc.spec.support.errors import NetcError
 from netc.spec.support.files import scratch_folder
 from netc.spec.support.options import setting
 
 TOLERANCE = 1e-4
 # Lengths to try for symbolic sizes, in two runs. Later pairs are for nets whose kernels need more room.
-_SEQUENCES = ((7, 12), (64, 96), (512, 640), (16_000, 20_000))
-_IMAGES = ((32, 64), (96, 128), (224, 256), (384, 448))
+_SEQUENCES = ((7, 12), (64, 96), (512, 640), (16_000, 20_000), (2, 3))
+_IMAGES = ((32, 64), (96, 128), (224, 256), (384, 448), (8, 16))
 
 Arrays = dict[str, np.ndarray]
 
@@ -31,11 +31,12 @@ def largest_difference(
     net: CheckedNet,
     weights: Mapping[str, np.ndarray],
     colors: Scaling | None,
+    stated: Sequence[Range],
 ) -> float:
-    """As a share of each output's largest value, where that is above 1."""
+    """As a share of each output's largest value, where that is above 1. `stated` are the file's own ranges."""
     refusal = NetcError(f"cannot import {model.path}: none of the sizes that were tried fits it")
     for pair in _size_pairs(net):
-        feeds = [_feed(net, sizes, run) for run, sizes in enumerate(pair)]
+        feeds = [_feed(net, [*net.ranges, *stated], sizes, run) for run, sizes in enumerate(pair)]
         try:
             expected = _original_outputs(
                 model, found, [_as_original(model, found, feed, colors) for feed in feeds]
@@ -84,7 +85,7 @@ def _size_pairs(net: CheckedNet) -> Iterator[list[dict[str, int]]]:
         if max(dims.evaluate(dims.product(shape), pair[1]) for shape in shapes) > limits.ELEMENTS:
             if not attempt:
                 raise limits.past_limit("the size of a tensor", limits.ELEMENTS)
-            return
+            continue
         try:
             for sizes in pair if free else []:
                 net.with_sizes(sizes)
@@ -93,13 +94,17 @@ def _size_pairs(net: CheckedNet) -> Iterator[list[dict[str, int]]]:
         yield pair
 
 
-def _feed(net: CheckedNet, sizes: Mapping[str, int], run: int) -> Arrays:
+def _feed(net: CheckedNet, all_ranges: Sequence[Range], sizes: Mapping[str, int], run: int) -> Arrays:
     """The first run has floats in 0..1, which suit a logarithm too. Integers stay in their ranges."""
     random = np.random.default_rng(run)
     arrays = {}
     for name, x in net.inputs.items():
         shape = [dims.evaluate(size, sizes) for size in x.shape]
-        ranges = [allowed for allowed in net.ranges if allowed.name == name]
+        ranges = [
+            allowed
+            for allowed in all_ranges
+            if allowed.name == name and dims.names(allowed.high) <= set(sizes)
+        ]
         if x.dtype == "float32":
             array = (random.standard_normal if run else random.random)(shape, dtype=np.float32)
         elif ranges:

@@ -36,7 +36,7 @@ def _slice(x: np.ndarray, axis: int, start: int, stop: int | None = None, step: 
     return x[(slice(None),) * axis + (slice(start, stop, step),)]
 
 
-def _pad(x: np.ndarray, amount: list[list[int]], axes: list[int], value: float, mode: str) -> Any:
+def _pad(x: np.ndarray, amount: list[list[int]], axes: list[int], mode: str, value: float = 0) -> Any:
     pairs = dict(zip(axes, amount, strict=True))
     widths = [pairs.get(axis, [0, 0]) for axis in range(x.ndim)]
     if mode == "constant":

@@ -117,7 +117,7 @@ def constant(values: Any, dtype: DType | None = None) -> Term:
 
 
 def call(op: str, *inputs: Term, weights: Mapping[str, Const] | None = None, **settings: Any) -> Term:
-    foldable = op in evaluation.FUNCTIONS and not _is_symbolic(list(settings.values()))
+    foldable = op in evaluation.FUNCTIONS and not is_symbolic(list(settings.values()))
     consts = [term.const for term in inputs if term.const is not None]
     if foldable and len(consts) == len(inputs):
         # A weight that has a name stays a weight of its own, unless a layer needs the result as one.
@@ -155,8 +155,8 @@ def spend(elements: Dim) -> None:
         raise limits.past_limit("the size of all computed constants", limits.COMPUTED)
 
 
-def _is_symbolic(value: object) -> bool:
-    return any(map(_is_symbolic, value)) if isinstance(value, list) else isinstance(value, Symbolic)
+def is_symbolic(value: object) -> bool:
+    return any(map(is_symbolic, value)) if isinstance(value, list) else isinstance(value, Symbolic)
 
 
 def _fold(op: str, consts: Sequence[Const], settings: Mapping[str, Any]) -> Const:

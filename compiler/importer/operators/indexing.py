@@ -135,15 +135,21 @@ def pad(node: Operands) -> Term:
     x, amounts = node[0], node.sizes(1, "pads")
     axes = [from_start(axis, x.rank) for axis in node.integers(3)] or range(x.rank)
     value, mode = node.number(2, "value", 0), _PAD_MODES[node.get("mode", "constant")]
-    pairs = {}
+    pairs: dict[int, list[Dim]] = {}
     for axis, *pair in sorted(zip(axes, amounts[: len(axes)], amounts[len(axes) :], strict=True)):
-        before, after = (dims.fixed(amount, "the amount of padding") for amount in pair)
-        x = cut(x, axis, max(0, -before), x.shape[axis] + min(0, after))
-        if max(before, after) > 0:
-            pairs[axis] = [max(0, before), max(0, after)]
-    return (
-        call("pad", x, amount=list(pairs.values()), axes=list(pairs), value=value, mode=mode) if pairs else x
-    )
+        (before, more_before), (after, more_after) = (
+            (amount, 0) if dims.is_below(amount, 0) else (0, amount) for amount in pair
+        )
+        x = cut(x, axis, -before, x.shape[axis] + after)
+        if more_before or more_after:
+            pairs[axis] = [more_before, more_after]
+    settings = {"amount": list(pairs.values()), "axes": list(pairs), "mode": mode}
+    settings |= {"value": value} if mode == "constant" else {}
+    if all(isinstance(amount, int) for pair in pairs.values() for amount in pair):
+        return call("pad", x, weights=None, **settings) if pairs else x
+    # The layer takes no symbolic amounts, but a pattern may yet do away with this term.
+    shape = tuple(size + sum(pairs.get(axis, [])) for axis, size in enumerate(x.shape))
+    return Term("pad", [x], settings, [(x.dtype, shape)])
 
 
 @operator("EyeLike")

@@ -41,7 +41,7 @@ def recurrent(node: Operands) -> list[Term]:
         raise Unsupported("with other activations than sigmoid, tanh, relu and hardsigmoid")
     is_usual = (
         activations in (_USUAL[node.op] * directions, ["relu"] * directions)
-        and node.get("direction") != "reverse"
+        and not (node.get("direction") == "reverse" and len(inputs) == 2)
         and (node.op != "GRU" or node.get("linear_before_reset"))
         and not (node.get("clip") or (node.optional(7) and not is_filled(node[7], 0)))
     )
@@ -70,7 +70,10 @@ def _as_layer(node: Operands, inputs: list[Term], states: list[Term], activation
         settings["activation"] = activations[0]
     if not all(is_filled(state, 0) for state in states):
         settings["initial"] = states
-    return items(call(node.op.lower(), *inputs, weights=weights, **settings))
+    if node.get("direction") != "reverse":
+        return items(call(node.op.lower(), *inputs, weights=weights, **settings))
+    y, *last = items(call(node.op.lower(), call("flip", inputs[0], axis=1), weights=weights, **settings))
+    return [call("flip", y, axis=1), *last]
 
 
 def _as_scans(node: Operands, inputs: list[Term], states: list[Term], activations: list[str]) -> list[Term]:

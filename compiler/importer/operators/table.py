@@ -9,6 +9,9 @@ from netc.compiler.importer.graph.terms import Term, Unsupported, folded
 from netc.compiler.importer.onnx_file.model import OnnxGraph, OnnxNode
 from netc.spec.ir.dims import Dim, Symbolic
 
+# A spec's numbers are finite in float32.
+_LARGEST = 3.4e38
+
 
 @dataclass
 class Operands:
@@ -65,7 +68,7 @@ class Operands:
         if self.optional(index) is None:
             return self.get(attribute, default)
         value = self.const(index).array.reshape(())[()]
-        return float(str(value)) if self[index].dtype == "float32" else int(value)
+        return float(str(value.clip(-_LARGEST, _LARGEST))) if self[index].dtype == "float32" else int(value)
 
     def axis(self, default: int, rank: int | None = None) -> int:
         return from_start(self.get("axis", default), self[0].rank if rank is None else rank)

@@ -14,8 +14,9 @@ from netc.compiler.importer.graph.building import cut, elementwise, operand_pair
 from netc.compiler.importer.graph.constants import Const
 from netc.compiler.importer.graph.evaluation import MOVEMENT
 from netc.compiler.importer.graph.paths import common_path, path_of
+from netc.compiler.importer.graph.probing import probe
 from netc.compiler.importer.graph.terms import Term, Uses, call
-from netc.compiler.importer.patterns.movement import followed, runs_back
+from netc.compiler.importer.patterns.movement import runs_back
 
 # The modules that each layout has under the attention's own.
 _LAYOUTS = {
@@ -84,14 +85,13 @@ def _before_heads(x: Term) -> _Part | None:
     batch, heads, steps, depth = x.shape
     if not (isinstance(heads, int) and isinstance(depth, int)):
         return None
-    for source, *run in reversed(list(runs_back(x, list(MOVEMENT)))):
-        if source.rank == 3 and source.shape[:2] == (batch, steps):
-            if (found := followed(source, run)) is not None:
-                numbered, moved = found
-                start = int(moved.flat[0])
-                joined = moved.transpose(0, 2, 1, 3).reshape(*numbered.shape[:2], -1)
-                if np.array_equal(joined, numbered[:, :, start : start + heads * depth]):
-                    return _Part(source, start, start + heads * depth)
+    for source, *_ in reversed(list(runs_back(x, list(MOVEMENT)))):
+        if source.rank == 3 and source.shape[:2] == (batch, steps) and (found := probe(source, x)):
+            numbered, moved = found
+            start = int(moved.flat[0])
+            joined = moved.transpose(0, 2, 1, 3).reshape(*numbered.shape[:2], -1)
+            if np.array_equal(joined, numbered[:, :, start : start + heads * depth]):
+                return _Part(source, start, start + heads * depth)
     return None
 
 
@@ -125,6 +125,15 @@ def _projections(layer: Term, uses: Uses) -> list[Term]:
     return denses if same_bias and denses[-1].inputs == denses[len(denses) // 2].inputs else []
 
 
+def _stacked(denses: list[Term]) -> dict[str, Const]:
+    if len(denses) == 1:
+        return denses[0].weights
+    return {
+        key: Const.of(np.concatenate([dense.weights[key].array for dense in denses]), learned=True)
+        for key in denses[0].weights
+    }
+
+
 def attention(term: Term, uses: Uses) -> Term | None:
     if term.op != "dense" or (layer := term.inputs[0]).op != "dot_attention" or layer.rank != 3:
         return None
@@ -135,21 +144,23 @@ def attention(term: Term, uses: Uses) -> Term | None:
     paths = [path_of(dense) for dense in (*denses, term)]
     scope = common_path(paths)
     names = [".".join(path[len(scope) :]) for path in paths]
-    layout = next((layout for layout, modules in _LAYOUTS.items() if modules == names), "torch")
     weights: dict[str, Const] = {}
-    if layout != "torch":
-        for name, dense in zip(names, (*denses, term), strict=True):
-            for key, const in dense.weights.items():
-                turned = (layout, key) == ("gpt2", "weight")
-                weights[f"{name}.{key}"] = const.transposed((1, 0)) if turned else const
-    elif any(names[:-1]) or names[-1] not in ("", "out_proj"):
-        return None
+    if not any(names[:-1]):
+        # Without modules of their own, the three are parts of one matrix.
+        layout = next((layout for layout, modules in _LAYOUTS.items() if modules[1:] == names[-1:]), "torch")
+        if layout == "torch" and names[-1] not in ("", "out_proj"):
+            return None
+        prefixes = (
+            ["in_proj_", "out_proj."] if layout == "torch" else [f"{name}." for name in _LAYOUTS[layout]]
+        )
+        parts = [_stacked(denses), term.weights]
+    elif layout := next((layout for layout, modules in _LAYOUTS.items() if modules == names), ""):
+        prefixes, parts = [f"{name}." for name in names], [dense.weights for dense in (*denses, term)]
     else:
-        weights = {f"out_proj.{key}": const for key, const in term.weights.items()}
-        for key, const in denses[0].weights.items():
-            if len(denses) > 1:
-                const = Const.of(np.concatenate([dense.weights[key].array for dense in denses]), learned=True)
-            weights[f"in_proj_{key}"] = const
+        return None
+    for prefix, part in zip(prefixes, parts, strict=True):
+        for key, const in part.items():
+            weights[prefix + key] = const.transposed((1, 0)) if (layout, key) == ("gpt2", "weight") else const
     inputs = dict.fromkeys([denses[0].inputs[0], denses[-1].inputs[0]])
     biases = {"bias": denses[0].settings["bias"], "out_bias": term.settings["bias"]}
     whole = call("attention", *inputs, weights=weights, layout=layout, **layer.settings, **biases)

@@ -1,21 +1,16 @@
 """Shortens runs of reshapes, transposes and slices, by following where each element goes."""
 
-import math
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
 from netc.compiler.importer.graph.building import reshape, transpose
-from netc.compiler.importer.graph.evaluation import FUNCTIONS, MOVEMENT
+from netc.compiler.importer.graph.probing import probe
 from netc.compiler.importer.graph.terms import Rule, Term, Uses, call
 from netc.spec.ir import dims
-from netc.spec.ir.dims import Symbolic
 
 _LONGEST_RUN = 12
-_MOST_ELEMENTS = 4_000_000
-_PRIMES = (3, 5, 7, 11, 13, 17, 19, 23)
 
 
 def runs_back(term: Term, ops: Sequence[str]) -> Iterator[list[Term]]:
@@ -26,61 +21,12 @@ def runs_back(term: Term, ops: Sequence[str]) -> Iterator[list[Term]]:
         yield run
 
 
-def _stand_ins(source: Term) -> dict[str, int]:
-    """Values for the symbolic sizes of a tensor, which share no factor."""
-    names = sorted({name for size in source.shape for name in dims.names(size)})
-    period = math.lcm(*map(dims.period, source.shape))
-    return {name: prime * period for name, prime in zip(names, _PRIMES, strict=False)}
-
-
-def _fixed(value: Any, sizes: dict[str, int]) -> Any:
-    if isinstance(value, dict):
-        return {name: _fixed(item, sizes) for name, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_fixed(item, sizes) for item in value]
-    return dims.substitute(value, sizes) if isinstance(value, Symbolic) else value
-
-
-def followed(source: Term, steps: Sequence[Term]) -> tuple[np.ndarray, np.ndarray] | None:
-    """The source with its elements numbered, and what the steps make of that. Symbolic sizes get values."""
-    sizes = _stand_ins(source)
-    try:
-        shape = _fixed(source.shape, sizes)
-        if not 0 < math.prod(shape) <= _MOST_ELEMENTS:
-            return None
-        numbered = moved = np.arange(math.prod(shape), dtype=np.int32).reshape(shape)
-        for step in steps:
-            moved = MOVEMENT[step.op](moved, **_fixed(step.settings, sizes))
-    except (ValueError, TypeError, IndexError):
-        # The steps need larger sizes, or others than the source's.
-        return None
-    return numbered, moved
-
-
 def whole_gather(term: Term, uses: Uses) -> Term | None:
     """PyTorch's `as_strided` becomes a gather from the flattened tensor, often of all of it in order."""
     if term.op != "gather" or (x := term.inputs[0]).shape != (dims.product(term.shape),):
         return None
-    sizes = _stand_ins(x)
-    values: dict[Term, np.ndarray] = {}
-    pending = [term.inputs[1]]
-    for each in pending:
-        pending += each.inputs
-        if len(pending) > 32 or each.op not in ("const", "arange", "+", "*", "reshape"):
-            return None
-    count = _fixed(x.shape[0], sizes)
-    if (
-        not isinstance(count, int)
-        or count > _MOST_ELEMENTS
-        or any(each.const and each.const.symbolic for each in pending)
-    ):
-        return None
-    for each in reversed(pending):
-        inputs = [values[operand] for operand in each.inputs]
-        values[each] = (
-            each.const.array if each.const else FUNCTIONS[each.op](*inputs, **_fixed(each.settings, sizes))
-        )
-    return reshape(x, term.shape) if np.array_equal(values[pending[0]].ravel(), np.arange(count)) else None
+    found = probe(x, term)
+    return reshape(x, term.shape) if found and np.array_equal(found[0], found[1].ravel()) else None
 
 
 def one_transpose(term: Term, uses: Uses) -> Term | None:
@@ -88,10 +34,10 @@ def one_transpose(term: Term, uses: Uses) -> Term | None:
     if term.op in ("reshape", "transpose") and term.inputs[0].op == term.op:
         x = term.inputs[0]
         return reshape(x, term.shape) if term.op == "reshape" else transpose(x, term.settings["order"])
-    for source, *run in reversed(list(runs_back(term, ("reshape", "transpose")))[1:]):
+    for source, *_ in reversed(list(runs_back(term, ("reshape", "transpose")))[1:]):
         if sorted(map(str, source.shape)) != sorted(map(str, term.shape)):
             continue
-        if (found := followed(source, run)) is None:
+        if (found := probe(source, term)) is None:
             continue
         numbered, moved = found
         # An axis is known by its size, and by how far apart its first two elements are.

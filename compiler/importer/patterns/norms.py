@@ -3,6 +3,7 @@
 from netc.compiler.importer.graph.building import inverse, operand_pairs
 from netc.compiler.importer.graph.constants import filled
 from netc.compiler.importer.graph.terms import Term, Uses, call
+from netc.compiler.importer.operators.spatial import short
 
 
 def _reduced(term: Term, op: str) -> Term | None:
@@ -75,19 +76,15 @@ def over_channels(term: Term, uses: Uses) -> Term | None:
 
 def input_colors(term: Term, uses: Uses) -> Term | None:
     """`(image - mean) / std`. Exporters store the two like weights, but they must not be trained."""
-    if term.op != "/" or term.inputs[0].op != "-" or term.rank != 4:
+    if term.op not in ("-", "/") or term.rank != 4 or term.shape[1] not in (1, 3, 4):
         return None
-    (x, mean), std = term.inputs[0].inputs, term.inputs[1]
-    if x.op != "input" or x.types != term.types or x.shape[1] not in (1, 3, 4):
+    x, const = term.inputs[0], term.inputs[1].const
+    if const is None or const.symbolic or const.size != const.shape[1] or x.types != term.types:
         return None
-    numbers = []
-    for const in (mean.const, std.const):
-        if (
-            const is None
-            or const.symbolic
-            or const.size != const.shape[1]
-            or not (abs(const.array) < 1e6).all()
-        ):
-            return None
-        numbers.append([float(str(number)) for number in const.array.flat])
-    return call("normalize", x, mean=numbers[0], std=numbers[1]) if min(numbers[1]) > 1e-6 else None
+    numbers = [float(str(number)) for number in const.array.astype("float32").flat]
+    if not all(abs(number) < 1e6 for number in numbers):
+        return None
+    if term.op == "-":
+        return call("normalize", x, mean=short(numbers), std=1.0) if x.op == "input" else None
+    is_centred = x.op == "normalize" and x.settings["std"] == 1
+    return x.but(std=short(numbers)) if is_centred and min(numbers) > 1e-6 else None

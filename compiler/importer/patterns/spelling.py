@@ -50,12 +50,14 @@ def settings(term: Term, uses: Uses) -> Term | None:
 
 
 def numbers_in_where(term: Term, uses: Uses) -> Term | None:
-    if term.op != "where" or term.dtype != "float32":
+    if term.op != "where" or term.dtype == "bool":
         return None
     condition, *sides = term.inputs
     numbers = {
         key: x.number for key, x in zip(("then", "otherwise"), sides, strict=True) if x.number is not None
     }
+    if len(numbers) == 2 and term.dtype != "float32":
+        return None
     return replace(term, inputs=[condition, *[x for x in sides if x.number is None]], settings=numbers)
 
 

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from netc.compiler.importer.graph.building import operand_pairs
+from netc.compiler.importer.graph.building import operand_pairs, reshape
 from netc.compiler.importer.graph.constants import Const, filled
-from netc.compiler.importer.graph.terms import Term, Uses, call
+from netc.compiler.importer.graph.terms import Term, Uses, call, is_symbolic, place
 from netc.compiler.importer.operators.spatial import short_pad
 
 _CONVOLUTIONS = ("conv", "conv_transpose")
@@ -72,7 +72,7 @@ def padding(term: Term, uses: Uses) -> Term | None:
     """Zeros that are put around an image for a convolution."""
     if term.op != "conv" or term.settings["pad"] != 0 or (pad := term.inputs[0]).op != "pad":
         return None
-    if (pad.settings["mode"], pad.settings["value"]) != ("constant", 0) or min(pad.settings["axes"]) < 2:
+    if pad.settings.get("value") != 0 or min(pad.settings["axes"]) < 2 or is_symbolic(pad.settings["amount"]):
         return None
     pairs = dict(zip(pad.settings["axes"], pad.settings["amount"], strict=True))
     return term.but(pad.inputs[0], pad=short_pad([pairs.get(axis, [0, 0]) for axis in range(2, term.rank)]))
@@ -80,15 +80,19 @@ def padding(term: Term, uses: Uses) -> Term | None:
 
 def dense_on_rows(term: Term, uses: Uses) -> Term | None:
     """`Gemm` takes only matrices, so exporters merge the leading axes for it."""
+    if term.op == "dense" and term.rank == 2 and term.inputs[0].op == "reshape":
+        x = term.inputs[0].inputs[0]
+        if x.rank == 3 and x.shape[1] != 1 and x.shape[2] == term.inputs[0].shape[1]:
+            return reshape(term.but(x), term.shape)
     if term.op != "reshape" or (dense := term.inputs[0]).op != "dense" or uses[dense] > 1:
         return None
-    if dense.inputs[0].op == "reshape":
-        x = dense.inputs[0].inputs[0]
-        if x.rank > 1 and (x.shape[-1:], term.shape) == (
-            dense.inputs[0].shape[-1:],
-            x.shape[:-1] + dense.shape[-1:],
-        ):
-            return dense.but(x)
+    if (
+        dense.rank == 2
+        and term.rank > 2
+        and term.shape[-1] == dense.shape[1]
+        and dense.inputs[0].op == "reshape"
+    ):
+        return dense.but(reshape(dense.inputs[0], (*term.shape[:-1], dense.inputs[0].shape[1])))
     return None
 
 
@@ -104,13 +108,21 @@ def _counts_steps(x: Term) -> bool:
     return const is not None and np.array_equal(const.array, np.arange(const.size)[None])
 
 
+def _first_rows(x: Term, uses: Uses) -> Const | None:
+    """The table whose first T rows the term [1, T, D] is."""
+    if x.op == "embedding" and uses[x] == 1 and _counts_steps(x.inputs[0]):
+        return x.weights["weight"]
+    rows = x.inputs[0] if x.op == "reshape" else x
+    if rows.op != "slice" or [rows.settings[key] for key in ("axis", "start", "step")] != [0, 0, 1]:
+        return None
+    const = rows.inputs[0].const
+    is_table = const and const.named and const.name.endswith(".weight") and uses[rows.inputs[0]] == 1
+    return const if is_table and x.shape == (1, *rows.shape) else None
+
+
 def learned_positions(term: Term, uses: Uses) -> Term | None:
-    for x, table in operand_pairs(term, "+"):
-        if table.op == "embedding" and uses[table] == 1 and term.rank == 3 and x.types == term.types:
-            if table.shape[1:] == x.shape[1:] and _counts_steps(table.inputs[0]):
-                layer = call(
-                    "learned_positions", x, weights=table.weights, length=table.settings["vocabulary"]
-                )
-                layer.scope = table.scope
-                return layer
+    for x, rows in operand_pairs(term, "+") if term.rank == 3 else []:
+        if x.types == term.types and rows.shape[1:] == x.shape[1:] and (table := _first_rows(rows, uses)):
+            layer = call("learned_positions", x, weights={"weight": table}, length=table.shape[0])
+            return place(layer, rows.scope)
     return None

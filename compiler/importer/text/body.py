@@ -153,11 +153,9 @@ class Body:
             return _Chain(self._names[term])
         if term.const is None:
             return self._chains.pop(term)
-        values = (
-            np.vectorize(lambda x: float(str(x)), [float])(term.const.array)
-            if term.dtype == "float32"
-            else term.const.array
-        )
+        values = term.const.array
+        if term.dtype == "float32":
+            values = np.reshape([float(str(number)) for number in values.flat], values.shape)
         kind = "" if term.dtype == "float32" else f', type = "{term.dtype}"'
         return _Chain(f"constant({self._spell('values', values.tolist())}{kind})")
 

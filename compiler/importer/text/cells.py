@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from netc.compiler.importer.graph.paths import named_path
 from netc.compiler.importer.graph.terms import Term, in_order
+from netc.compiler.importer.task import Setting
 from netc.compiler.importer.text.body import Body, literal, weights_under
 from netc.compiler.importer.text.names import unused
 from netc.spec.ir import dims
@@ -26,6 +27,10 @@ def _extract(scan: Term, blocks: dict[str, str], taken: Sequence[str]) -> None:
     for term in in_order(results):
         if any(x in inside for x in term.operands):
             inside[term] = None
+    # The call of an inner scan's cell stays with that scan.
+    cells = {term.settings["cell"] for term in inside if "cell" in term.settings}
+    inside |= {term: None for term in in_order(results) if term in cells}
+    inside = dict.fromkeys([*variables, *[term for term in in_order(results) if term in inside]])
     terms = list(inside)[len(variables) :]
     names: dict[Term, str] = {}
     for x in variables:
@@ -39,6 +44,7 @@ def _extract(scan: Term, blocks: dict[str, str], taken: Sequence[str]) -> None:
     for x in dict.fromkeys(reads):
         names[x] = unused("other", given)
         given[names[x]] = x
+    given |= {term.op: Setting(term.op) for term in terms if term.op in taken}
     labels: Counter[str] = Counter()
     for term in terms:
         if term.weights:
@@ -50,9 +56,11 @@ def _extract(scan: Term, blocks: dict[str, str], taken: Sequence[str]) -> None:
             labels[label] += 1
 
     def spell(_: str, value: object) -> str:
-        """A block does not see the net's sizes, so it gets them as settings."""
+        """A block does not see the net's sizes and shared layers, so it gets them as settings."""
         for size in value if isinstance(value, list) else [value]:
-            if isinstance(size, dims.Symbolic):
+            if isinstance(size, Setting):
+                given[size.name] = size
+            elif isinstance(size, dims.Symbolic):
                 given.update({name: dims.symbol(name) for name in sorted(size.names)})
         return literal(value)
 
