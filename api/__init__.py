@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from netc.importing import import_onnx
     from netc.model import Model, ensemble, open_model
     from netc.net import Net, load, parse
-    from netc.runtime.backend.ranks import joined
+    from netc.runtime.backend.mpi import joined
     from netc.spec.diagnostics.diagnostic import SpecError
     from netc.spec.support.errors import NetcError
     from netc.trainer import Trainer
@@ -41,7 +41,7 @@ _HOMES = {
     "Trainer": "trainer",
     "ensemble": "model",
     "import_onnx": "importing",
-    "joined": "runtime.backend.ranks",
+    "joined": "runtime.backend.mpi",
     "load": "net",
     "open_model": "model",
     "parse": "net",

@@ -24,7 +24,8 @@ from netc.commands.numbers import count, not_negative, positive
 from netc.commands.optimizer_options import OPTIMIZER_OPTIONS, add_optimizer
 from netc.commands.spec_options import add_spec, net_from
 from netc.commands.weight_options import add_freezing, add_weights
-from netc.runtime.backend.ranks import Ranks, joined
+from netc.runtime.backend.mpi import joined
+from netc.runtime.backend.ranks import Ranks
 from netc.runtime.training.options import KEEPS, SCHEDULES, FitOptions
 from netc.spec.support.errors import NetcError
 

@@ -13,6 +13,7 @@ from collections.abc import Callable, Sequence
 from itertools import groupby
 from typing import Literal
 
+from netc.compiler.passes.constant_folding import ConstantAnalysis
 from netc.compiler.passes.rewrite import Results, rewrite
 from netc.spec.ir import dims
 from netc.spec.ir.dims import Dim, Symbolic
@@ -67,11 +68,13 @@ def stage_fused_sums(graph: Graph) -> Graph:
 
 def stage_sums(graph: Graph) -> Graph:
     """For the sums, means and products of a graph that is ready to emit."""
+    constants = ConstantAnalysis(graph)
 
     def is_long(node: Node) -> bool:
         op = node.op
         if isinstance(op, MatMul | OuterSum):
-            return _product_blocks(node) != 1
+            # Stored weights vary in sign, so their roundings cancel, and they are packed only if left whole.
+            return _product_blocks(node) != 1 and not any(x in constants for x in node.inputs)
         if not (isinstance(op, Reduce) and op.kind in ("Sum", "Mean") and node.output.dtype == "float32"):
             return False
         terms = dims.product(op.across(node))
@@ -94,13 +97,13 @@ def _rewrite_where(
     graph: Graph, wanted: Callable[[Node], bool], rule: Callable[[Node, list[Value]], Results]
 ) -> Graph:
     nodes = set(filter(wanted, all_nodes(graph.nodes())))
-    return (
-        rewrite(graph, lambda node, inputs: rule(node, inputs) if node in nodes else None) if nodes else graph
-    )
+    if not nodes:
+        return graph
+    return rewrite(graph, lambda node, inputs: rule(node, inputs) if node in nodes else None)
 
 
 def _exceeds(size: Dim, limit: int) -> bool:
-    """Whether it may."""
+    """Whether the size is above the limit, or may be."""
     return isinstance(size, Symbolic) or size > limit
 
 
@@ -142,7 +145,7 @@ def _reduced(op: Reduce, x: Value) -> Value:
     # To cut a symbolic size takes a padded copy. That is worth it for a loss, and for the rows of a table.
     # The side of an image, the length of a sequence and the number of either are short enough for one stage.
     terms = dims.product(x.shape[axis] for axis in op.axes)
-    cuts_names = kept == 1 or (isinstance(kept, int) and len(_factors(terms)) == 1)
+    cuts_symbolic = kept == 1 or (isinstance(kept, int) and len(_factors(terms)) == 1)
     divisor: Dim = 1
     for index, (summed, sizes) in reversed(list(enumerate(runs))):
         if not summed:
@@ -154,7 +157,7 @@ def _reduced(op: Reduce, x: Value) -> Value:
         pending = [size for size in factors if isinstance(size, Symbolic)] + [number]
         while pending:
             size, others = pending.pop(), dims.product(pending)
-            if (size > _SUM) if isinstance(size, int) else (cuts_names or _is_area(size)):
+            if (size > _SUM) if isinstance(size, int) else (cuts_symbolic or _is_area(size)):
                 x, divisor = _sum_in_blocks(x, before * others, size, after), divisor * size
             elif size != 1:
                 x = _stage(op.kind, x, before, others, size, after)
@@ -189,9 +192,9 @@ def _product_blocks(node: Node) -> Dim:
         return _block_count(terms, _VECTOR_PRODUCT if is_vector else _PRODUCT)
     # With a vector of ones, it is a target's own last stage of a sum.
     is_last_stage = isinstance(node.inputs[0].op, Broadcast) and len(_factors(terms)) == 1
-    return (
-        _ceiling(terms, _VECTOR_PRODUCT) if is_vector and _is_fixed(node.output) and not is_last_stage else 1
-    )
+    if is_vector and _is_fixed(node.output) and not is_last_stage:
+        return _ceiling(terms, _VECTOR_PRODUCT)
+    return 1
 
 
 def _in_blocks(x: Value, axis: int, blocks: Dim) -> Value:
@@ -211,10 +214,9 @@ def _by_strips(op: ConvKernels, x: Value, g: Value) -> Value:
     strips = _ceiling(rows, _ceiling(_VECTOR_PRODUCT, dims.product(others)))
     if strips != 1:
         height, stride, (above, below) = _ceiling(rows, strips), window.stride[0], window.pads[0]
-        spare, reach = (
-            strips * height - rows,
-            (height - 1) * stride + (window.kernel[0] - 1) * window.dilation[0] + 1,
-        )
+        # The rows that fill the last strip, and those of x that one strip reads.
+        spare = strips * height - rows
+        reach = (height - 1) * stride + (window.kernel[0] - 1) * window.dilation[0] + 1
         x = pad(x, {2: (above, below + spare * stride)})
         x = Gather(2)(x, along(Iota(strips)() * (height * stride), 0, 2) + Iota(reach)())
         g = reshape(pad(g, {2: (0, spare)}), replace_axis(g.shape, 2, strips, height))

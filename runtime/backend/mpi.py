@@ -11,12 +11,14 @@ from typing import Any, TypeVar
 import numpy as np
 
 from netc.runtime.backend.engine import Engine
-from netc.runtime.backend.ranks import Ranks
+from netc.runtime.backend.ranks import ALONE, Ranks
 from netc.runtime.backend.resources import core_count
 from netc.spec.support.errors import NetcError
 
 T = TypeVar("T")
 
+# Where Open MPI, MPICH and its relatives, and Slurm's srun say how many processes they started.
+_COUNTS = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
 # The values in one reduction. MPI counts in 32 bits, and may allocate as much again for the message.
 _PIECE = 2**24
 # How long a rank that has failed waits to hear that the others have too.
@@ -100,8 +102,13 @@ class MpiRanks(Ranks):
 
 
 @contextmanager
-def world(started: int | None) -> Iterator[Ranks]:
-    """All the processes of the job; `started` is their number by the launcher's word. Only rank 0 prints."""
+def joined() -> Iterator[Ranks]:
+    """The ranks of the job that this process belongs to, which may be alone. Only rank 0 prints."""
+    started = next((int(count) for name in _COUNTS if (count := os.environ.get(name, "")).isdecimal()), None)
+    # A launcher that speaks only PMIx does not give the count.
+    if started in (0, 1) or (started is None and "PMIX_RANK" not in os.environ):
+        yield ALONE
+        return
     ranks = MpiRanks(_library(started))
     try:
         with ExitStack() as stack:

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeVar
 
 from netc.runtime.backend.engine import Engine
@@ -13,9 +11,6 @@ if TYPE_CHECKING:
     import numpy as np
 
 T = TypeVar("T")
-
-# Where Open MPI, MPICH and its relatives, and Slurm's srun say how many processes they started.
-_COUNTS = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
 
 
 class Ranks:
@@ -51,17 +46,3 @@ class Ranks:
 
 
 ALONE = Ranks()
-
-
-@contextmanager
-def joined() -> Iterator[Ranks]:
-    """The ranks of the job that this process belongs to."""
-    counts = [int(count) for name in _COUNTS if (count := os.environ.get(name, "")).isdecimal()]
-    # A launcher that speaks only PMIx does not give the count.
-    if counts[0] > 1 if counts else "PMIX_RANK" in os.environ:
-        from netc.runtime.backend.mpi import world
-
-        with world(counts[0] if counts else None) as ranks:
-            yield ranks
-    else:
-        yield ALONE

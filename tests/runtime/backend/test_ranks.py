@@ -10,7 +10,6 @@ from mpi_jobs import at_step, finish, needs_mpi, start
 from safetensors.numpy import load_file
 from training_samples import CLASSIFIER, TAGGER, metrics, points
 
-from netc.runtime.training.storage.folder import RunFolder
 from netc.spec.support.errors import NetcError
 from netc.spec.support.files import locked
 

@@ -69,7 +69,7 @@ def batch(net, rng, examples, steps):
 
 @always_splitting()
 def trained(net, batches, threads, cuts=None, varying=False):
-    """Each rank's losses and state. `threads` has a number for each, and `cuts` their bounds in each batch."""
+    """Each rank's losses and state. `threads` has a number for each, and `cuts` divides each batch."""
 
     def work(ranks):
         optimizer, engine = Optimizer("momentum", clip=2, ema=0.5), Engine(threads=threads[ranks.rank])
