@@ -25,6 +25,7 @@ _MOST_DISCARDED = 8
 _MOST_RENAMES = 200
 # Words by which frameworks mark the tensors of a layer that are not its weight.
 _ROLES = {"bias": "bias", "beta": "bias", "mean": "mean", "var": "variance"}
+_SYNONYMS = {"gamma": "weight", "beta": "bias"}
 
 
 class Misfit(NamedTuple):
@@ -52,6 +53,9 @@ def advice(misfit: Misfit) -> str:
     unused = [name for name in [*misfit.left_over, *misfit.placed] if name not in moves]
     drop = _covering(unused, sparing=moves)
 
+    another_net = "the checkpoint may belong to another net, or to other settings of this one"
+    if len(fresh) + len(drop) > max(_MOST_DISCARDED, len(pairs)):
+        return another_net
     parts = []
     if rules := _with_stars(_rules(moves), moves):
         renames = [f"{old}={new}" for old, new in rules]
@@ -60,7 +64,7 @@ def advice(misfit: Misfit) -> str:
             f"these pair names whose shapes agree: {option('rename', renames[:_MOST_RENAMES])}{more}"
         )
     if len(fresh) + len(drop) > _MOST_DISCARDED:
-        parts.append("the checkpoint may belong to another net, or to other settings of this one")
+        parts.append(another_net)
     elif fresh or drop:
         options = [
             option(name, patterns) for name, patterns in (("fresh", fresh), ("drop", drop)) if patterns
@@ -111,6 +115,8 @@ def _likely_pairs(absent: Mapping[str, tuple[int, ...]], unused: Mapping[str, En
 
 def _likenesses(name: str) -> list[str]:
     """What another name may share with `a.b`: `.a.b`, `.b`, `a.`, `a.b.` or nothing."""
+    layer, dot, last = name.rpartition(".")
+    name = layer + dot + _SYNONYMS.get(last, last)
     return [*(f".{ending}" for ending in _endings(name)), *(f"{prefix}." for prefix in prefixes(name)), ""]
 
 

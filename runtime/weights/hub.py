@@ -1,5 +1,6 @@
 """Checkpoints on the Hugging Face Hub, and the configs that come with them."""
 
+import mmap
 import os
 import re
 from collections.abc import Iterator
@@ -68,9 +69,9 @@ def download(source: str, photos: bool) -> tuple[Path, Path | None]:
         if path.name.endswith(INDEX):
             for shard in dict.fromkeys(read_index(path).values()):
                 remote.beside(shard).download()
-        # The two usual names of the file in which a large ONNX model keeps its weights.
-        for suffix in ("_data", ".data") if path.suffix == ".onnx" else ():
-            remote.beside(path.name + suffix).download_if_there()
+        if path.suffix == ".onnx":
+            for name in _data_files(path):
+                remote.beside(name).download()
         return path, _config_folder(remote, photos)
 
 
@@ -97,6 +98,16 @@ def read_header(source: str, photos: bool) -> tuple[dict[str, Entry], Path | Non
         return joined(index, files, headers), _config_folder(remote, photos)
 
 
+def _data_files(model: Path) -> list[str]:
+    """Which of the two usual names for its external weights an ONNX file mentions."""
+    if not model.stat().st_size:
+        return []
+    with model.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        return [
+            name for name in (f"{model.name}_data", f"{model.name}.data") if data.find(name.encode()) >= 0
+        ]
+
+
 def _header(remote: _Remote) -> dict[str, Entry]:
     from huggingface_hub import parse_safetensors_file_metadata
 
@@ -107,15 +118,15 @@ def _header(remote: _Remote) -> dict[str, Entry]:
 
 def _config_folder(remote: _Remote, photos: bool) -> Path | None:
     """Fetches the configs that describe a file. None if it has none."""
-    # Exports to ONNX lie in a folder of their own.
-    at_top = [remote._replace(file=CONFIG)] if remote.file.endswith(".onnx") else []
-    for config in [remote.beside(CONFIG), *at_top]:
-        config.download_if_there()
-        if isinstance(path := config.cached(), str):
-            if photos and leaves_preprocessing_open(Path(path).parent):
-                config.pinned(Path(path)).beside(PREPROCESSOR).download_if_there()
-            return Path(path).parent
-    return None
+    # Exports to ONNX lie in a folder of their own, below the configs.
+    config = remote._replace(file=CONFIG) if remote.file.endswith(".onnx") else remote.beside(CONFIG)
+    config.download_if_there()
+    if not isinstance(cached := config.cached(), str):
+        return None
+    path = Path(cached)
+    if photos and leaves_preprocessing_open(path.parent):
+        config.pinned(path).beside(PREPROCESSOR).download_if_there()
+    return path.parent
 
 
 def _chosen(repo: str, file: str | None, revision: str | None) -> _Remote:

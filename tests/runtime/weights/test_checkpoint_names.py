@@ -117,6 +117,9 @@ def test_hints_rename_what_other_libraries_call_otherwise(arrays):
     assert list(options) == ["rename"]
     assert "blocks.*.attn.qkv.weight=blocks.*.attn.in_proj_weight" in options["rename"]
     assert_loads(checkpoint, arrays, **options)
+    # As in BERT's checkpoints: under a prefix, and beside a head whose bias has the shape of a norm's.
+    checkpoint = {f"bert.{name}": array for name, array in checkpoint.items()} | {"cls.bias": np.ones(4)}
+    assert_loads(checkpoint, arrays, **hinted(checkpoint))
 
 
 def test_a_hint_swaps_two_layers():
