@@ -13,6 +13,7 @@ from netc.commands.model_options import CHECKPOINT_OPTIONS, chosen
 from netc.commands.output_options import add_output, say_written, spare_inputs
 from netc.commands.spec_options import add_spec, net_from
 from netc.commands.weight_options import add_normalize, add_weights, check_checkpoint_options
+from netc.net import is_onnx
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,7 +25,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     spare_inputs(args.output, ".safetensors", args.weights)
-    check_checkpoint_options(args)
+    if not is_onnx(args.spec):
+        check_checkpoint_options(args)
     net = net_from(args.spec, args)
 
     from netc.runtime.backend.resources import show_bytes

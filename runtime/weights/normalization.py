@@ -67,9 +67,8 @@ def fit_normalization(
     own, readers = _read_from_graph(net)
     stated, result = metadata.normalization, replace(metadata, normalization=own)
     if normalize is not None:
-        return result.with_normalization(
-            normalize, {name: (x.dtype, x.shape) for name, x in net.inputs.items()}
-        )
+        inputs = {name: (x.dtype, x.shape) for name, x in net.inputs.items()}
+        return result.with_normalization(_left_to_do(normalize, net, own), inputs)
     if stated is None or readers.isdisjoint(loaded):
         return result
     before = next((metadata.scaling[name] for name in [*_images(net), ANY] if name in metadata.scaling), None)
@@ -83,6 +82,20 @@ def fit_normalization(
         if own is not None and _same(stated, own):
             return replace(result, scaling=_with_images(metadata.scaling, net, _NONE))
     raise _conflict(net, source, stated, own)
+
+
+def _left_to_do(normalize: str, net: CheckedNet, own: Scaling | None) -> str:
+    """What remains of the user's `normalize` beside the spec's own, so that no photo is normalised twice."""
+    wanted = Scaling.parse(normalize)
+    if own is None or not (own.mean and wanted.mean):
+        return normalize
+    if not _same(wanted, own):
+        raise NetcError(
+            f"{option('normalize', normalize)} asks for {_described(wanted)}, "
+            f"but {net.name} normalises photos itself, with {_described(own)}",
+            f"leave it out, or {_way_out(net, wanted)} instead",
+        )
+    return "none"
 
 
 def _images(net: CheckedNet) -> list[str]:
@@ -182,18 +195,21 @@ def _constants(scaling: Scaling) -> tuple[list[float], list[float]]:
 
 
 def _conflict(net: CheckedNet, source: object, stated: Scaling, own: Scaling | None) -> NetcError:
-    def described(scaling: Scaling | None) -> str:
-        if scaling is None:
-            return "no fixed mean and std"
-        return "mean {} and std {}".format(*_constants(scaling)) if scaling.mean else "no normalisation"
-
-    layer = "normalize({}, {})".format(*_constants(stated))
-    if isinstance(net.root.settings, Mapping) and _SETTING in net.root.settings:
-        way_out = f"add {setting(_SETTING, layer)}"
-    else:
-        way_out = f"make `{layer}` the spec's only normalisation"
     return NetcError(
         f"the weights were trained on photos that are normalised otherwise than in {net.name}\n"
-        f"  {source}: {described(stated)}\n  {net.name}: {described(own)}",
-        f"{way_out}; if the spec is right as it is, add {option('normalize', 'none')}",
+        f"  {source}: {_described(stated)}\n  {net.name}: {_described(own)}",
+        f"{_way_out(net, stated)}; if the spec is right as it is, add {option('normalize', 'none')}",
     )
+
+
+def _described(scaling: Scaling | None) -> str:
+    if scaling is None:
+        return "no fixed mean and std"
+    return "mean {} and std {}".format(*_constants(scaling)) if scaling.mean else "no normalisation"
+
+
+def _way_out(net: CheckedNet, wanted: Scaling) -> str:
+    layer = "normalize({}, {})".format(*_constants(wanted))
+    if isinstance(net.root.settings, Mapping) and _SETTING in net.root.settings:
+        return f"add {setting(_SETTING, layer)}"
+    return f"make `{layer}` the spec's only normalisation"

@@ -152,3 +152,16 @@ def test_saved_weights_are_normalised_once_in_any_spec(cli, tmp_path, photo, fir
 def test_a_senseless_config_is_refused(tmp_path, change):
     with pytest.raises(NetcError, match=r"config\.json.* is damaged"):
         load_weights(netc.parse(spec()).checked, published(tmp_path, {"pretrained_cfg": TIMM | change}))
+
+
+def test_the_option_never_normalises_a_second_time(cli, tmp_path, photo):
+    expected = seen_by_the_weights(cli, photo, spec(SAME), published(tmp_path, {"pretrained_cfg": TIMM}))
+    for front in "image", SAME:
+        found = seen_by_the_weights(
+            cli, photo, spec(front), tmp_path, "--normalize", "0.5,0.4,0.3:0.2,0.25,0.5"
+        )
+        np.testing.assert_allclose(found, expected, atol=1e-6)
+    with pytest.raises(
+        NetcError, match=r"asks for mean \[0\.485.* normalises photos itself, with mean \[0\.5,"
+    ):
+        load_weights(netc.parse(spec(SAME)).checked, tmp_path, normalize="imagenet")
