@@ -24,7 +24,9 @@ from netc.spec.padding.axes import LENGTH, Declaration, Length, Padding, Place
 from netc.spec.padding.rules import rule_of
 from netc.spec.padding.rules.base import Operand, Rule
 
-DECLARE_EARLIER = "give the lengths before this step, `[x, lengths] -> padded`; later layers then need none"
+# What one round over a node counts as, against the limit on evaluation steps.
+_STEPS_PER_NODE = 3
+_DECLARE_EARLIER = "give the lengths before this step, `[x, lengths] -> padded`; later layers then need none"
 
 
 class Analysis:
@@ -46,10 +48,13 @@ class Analysis:
         declared = defaultdict(list)
         for declaration in declarations:
             declared[declaration.x.node].append(declaration)
+        self._first_declarations = {d.padding().length.source: d for d in reversed(declarations)}
+        # The axes that `_check_result` has followed back already.
+        self._traced: set[tuple[Value, Padding]] = set()
         self._changed = True
         while self._changed:
             self._changed = False
-            spend(len(nodes))
+            spend(_STEPS_PER_NODE * len(nodes))
             for node in nodes:
                 if node in self.rules:
                     self._forward(self.rules[node])
@@ -57,6 +62,9 @@ class Analysis:
                     self._declare(declaration)
             for rule in reversed(self.rules.values()):
                 self._backward(rule)
+        for declaration in declarations:
+            length = declaration.padding().length
+            self.longest.setdefault(length.source, [1 - (length.formula - LENGTH)])
 
     def of(self, x: Value) -> list[Padding]:
         return list(self._found.get(x, {}).values())
@@ -89,8 +97,11 @@ class Analysis:
         """Once steps have lengths, they keep them: the same lengths, given again, follow every stride."""
         padding = declaration.padding()
         source, size = padding.length.source, padding.steps.size
-        is_again = source in self.longest and (size == 1 or 1 in self.longest[source])
-        if not is_again and padding.places not in self._found.get(declaration.x, ()):
+        if size == 1 or padding.places in self._found.get(declaration.x, ()):
+            return
+        # A single step is always real, and so are the steps that are made of it.
+        first = self._first_declarations[source]
+        if dims.names(size) or first.x.shape[first.axis] != 1 or first.x.node not in trace([declaration.x]):
             self.longest.setdefault(source, []).append(size - (padding.length.formula - LENGTH))
             self._add(declaration.x, padding)
 
@@ -217,16 +228,16 @@ class Analysis:
             return
         if label in self._padded_labels(rule):
             return
-        pending, seen = [(rule, y, padding)], set()
+        pending = [(rule, y, padding)]
         while pending:
             maker, result, padding = pending.pop()
             for x in maker.inputs:
                 moved = self.carried(maker, padding, result, x)
-                if moved is None or (x.value, moved) in seen or x.value not in self._from_inputs:
+                if moved is None or (x.value, moved) in self._traced or x.value not in self._from_inputs:
                     continue
                 if isinstance(x.value.op, Input) or dims.names(moved.steps.size):
                     raise _missing(rule, "changes or mixes steps whose lengths are given only after it")
-                seen.add((x.value, moved))
+                self._traced.add((x.value, moved))
                 if earlier := self._makers.get(x.value):
                     pending += [(earlier, y, moved) for y in earlier.outputs if y.value is x.value]
 
@@ -241,7 +252,7 @@ def _dependents(nodes: Sequence[Node]) -> set[Value]:
 
 
 def _missing(rule: Rule, what: str) -> Problem:
-    return Problem("missing-lengths", f"`{rule.step.title}` {what}", DECLARE_EARLIER, span=rule.step.span)
+    return Problem("missing-lengths", f"`{rule.step.title}` {what}", _DECLARE_EARLIER, span=rule.step.span)
 
 
 def _conflict(title: str, x: Value, span: Span) -> Problem:
