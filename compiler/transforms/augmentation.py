@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from netc.compiler.transforms.net_edits import replace_values, results_of
-from netc.spec.checker.building.alignment import Alignment, with_followers
+from netc.spec.checker.building.alignment import Alignment, refuse_coordinates, with_followers
 from netc.spec.checker.building.budget import Budget, Stop
 from netc.spec.checker.building.build import Build
 from netc.spec.checker.building.outside_pixels import update_steps
@@ -135,7 +135,7 @@ def _join(net: CheckedNet, expr: ast.Expr, free: bool, sizes: Mapping[str, objec
     first = next(iter(applied.values()))
     for name, x in (inner.inputs | inner.targets).items():
         if name not in given:
-            given[name], results[x] = _following(x, first)
+            given[name], results[x] = _following(inner, name, x, first)
 
     joined, new = replace_values(inner, results)
     update_steps(inner.root, new)
@@ -158,7 +158,7 @@ def _join(net: CheckedNet, expr: ast.Expr, free: bool, sizes: Mapping[str, objec
     return with_followers(joined)
 
 
-def _following(x: Value, image: _Applied) -> tuple[Value, Value]:
+def _following(net: CheckedNet, name: str, x: Value, image: _Applied) -> tuple[Value, Value]:
     """What the user now gives for this input or target, and what the net then reads in its place."""
     alignment = Alignment()
     frame = alignment.frame(image.result)
@@ -168,6 +168,8 @@ def _following(x: Value, image: _Applied) -> tuple[Value, Value]:
     given = _resized(x, size_before(x.shape[-2:], before, after)) if x.rank > 2 else x
     try:
         moved = alignment.in_frame(given, frame)
+        if moved is given and name in net.targets:
+            refuse_coordinates(net, name, frame)
     except Problem as problem:
         raise SpecError([problem.at(image.step.span)]) from None
     if moved is given:

@@ -160,6 +160,11 @@ class Alignment:
             if isinstance(node.op, Follow):
                 raise self._left_behind(node)
         target = (net.inputs | net.targets).get(net.task.target or "")
+        followed = {self._of(node.output).source for node in nodes if isinstance(node.op, Follow)}
+        frame = _latest(self.frame(y) for y in net.outputs.values())
+        for name, x in net.targets.items():
+            if frame and x not in followed:
+                refuse_coordinates(net, name, frame)
         crops = [n for n in nodes if isinstance(n.op, Follow) and n.output.shape != n.inputs[0].shape]
         if target and any(self._of(node.output).source is target for node in crops):
             net = replace(net, task=_cropped(net))
@@ -201,6 +206,18 @@ class Alignment:
             return moved
 
         return rewritten(net, sums_unmoved, rule)
+
+
+def refuse_coordinates(net: CheckedNet, name: str, frame: Motion) -> None:
+    """For a target that stays as it is. Pairs of numbers to regress on may be boxes or key points."""
+    x = net.targets[name]
+    is_task = name == net.task.target and net.task.kind != "values"
+    holds_scores = is_task or any(allowed.name == name for allowed in net.ranges)
+    if x.dtype == "float32" and x.rank == 2 and x.shape[1] % 2 == 0 and not holds_scores:
+        layer = frame.step.title
+        message = f"`{layer}` moves the image, and the target `{name}` may hold places in it"
+        help = f"boxes and key points cannot move, so take only colour layers; {_ALONE.format(layer)}"
+        raise Problem("unmoved-pixels", message, help, span=frame.step.span)
 
 
 def with_followers(net: CheckedNet) -> CheckedNet:

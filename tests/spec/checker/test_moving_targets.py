@@ -379,7 +379,7 @@ def test_what_cannot_move_along_is_refused(body, said):
         "output y = [image -> random_mirror, image -> random_rotate(9)] -> concat(0) -> conv(2, 1)",
         "input code: [N, 3]  output y = (image -> random_mirror) * (code -> reshape([N, 3, 1, 1]))",
         "w = param([1, 3, 8, 8])  output y = (image -> random_mirror) + w",
-        MOVED + "target t: [N, 4]  loss [y -> flatten -> dense(4), t] -> mse",
+        MOVED + "target t: [N, 3]  loss [y -> flatten -> dense(3), t] -> mse",
     ],
 )
 def test_what_has_no_pixels_to_move_is_left_in_peace(body):
