@@ -12,7 +12,8 @@ import numpy as np
 
 from netc.runtime.backend.engine import Engine
 from netc.runtime.inference.model import OpenModel
-from netc.runtime.inference.stored import CompiledNet, Labels, OnnxFile
+from netc.runtime.inference.stored import CompiledNet, OnnxFile
+from netc.runtime.schema.labels import Labels
 from netc.runtime.schema.metadata import DescribedWeights, Metadata
 from netc.spec.ir.dims import show
 from netc.spec.support.errors import NetcError

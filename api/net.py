@@ -19,7 +19,7 @@ from netc.spec.support.options import OptionError, option
 if TYPE_CHECKING:
     from netc.compiler.training.optimizers import Kind
     from netc.model import Model
-    from netc.runtime.inference.stored import Labels
+    from netc.runtime.schema.labels import Labels
     from netc.runtime.schema.metadata import Metadata
     from netc.runtime.weights.loading import Source, Weights
     from netc.runtime.weights.renames import Renames
@@ -259,16 +259,13 @@ class Net:
         normalize: str | None = None,
         needed: Collection[str] | None = None,
     ) -> tuple[Weights, Metadata]:
-        from netc.runtime.inference.stored import described
         from netc.runtime.weights.loading import load_weights
 
         net, source = self.checked, self._own_weights if source is None else source
         store = load_weights(
             net, source, seed=seed, fresh=fresh, rename=rename, drop=drop, normalize=normalize, needed=needed
         )
-        inputs = {name: (x.dtype, x.shape) for name, x in net.inputs.items()}
-        outputs = {name: y.shape for name, y in net.outputs.items()}
-        return store, described(store.metadata, inputs, outputs, labels, None)
+        return store, store.metadata.with_labels(labels, {name: y.shape for name, y in net.outputs.items()})
 
     def __repr__(self) -> str:
         inputs, outputs = (

@@ -16,7 +16,7 @@ from netc.net import Net, Patterns
 from netc.runtime.backend.engine import Engine
 from netc.runtime.backend.ranks import ALONE, Ranks
 from netc.runtime.data.parts import Data, open_data
-from netc.runtime.inference.stored import Labels
+from netc.runtime.schema.labels import Labels
 from netc.runtime.schema.metadata import DescribedWeights
 from netc.runtime.training.fit import Fit
 from netc.runtime.training.loop import Diverged, diverged_help

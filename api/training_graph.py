@@ -11,7 +11,8 @@ from netc.compiler.passes.constant_folding import stored_weights
 from netc.compiler.training.optimizers import Kind, Optimizer
 from netc.compiler.transforms.augmentation import color_nodes, with_colors
 from netc.runtime.backend.engine import Engine
-from netc.runtime.inference.stored import CompiledNet, Labels
+from netc.runtime.inference.stored import CompiledNet
+from netc.runtime.schema.labels import Labels
 from netc.runtime.training.options import check_number
 from netc.runtime.weights.loading import Source
 from netc.runtime.weights.renames import Renames

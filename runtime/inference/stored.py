@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from numbers import Integral
 from pathlib import Path
-from typing import TypeAlias, cast
+from typing import cast
 
 import numpy as np
 
@@ -18,19 +18,19 @@ from netc.compiler.transforms.normalization import with_normalized_input
 from netc.runtime.backend.engine import Engine
 from netc.runtime.backend.resources import need_disk, need_memory
 from netc.runtime.inference.model import OpenModel, open_net
+from netc.runtime.schema.labels import Labels
 from netc.runtime.schema.metadata import Metadata
 from netc.runtime.schema.scaling import ANY, Scaling
 from netc.runtime.schema.signature import Signature
 from netc.runtime.schema.size_text import parse_size
 from netc.runtime.weights.loading import weight_bytes
+from netc.runtime.weights.normalization import normalization
 from netc.spec.ir.dims import Shape, symbol
 from netc.spec.ir.graph import Graph, Type
 from netc.spec.ir.net import CheckedNet
 from netc.spec.ir.task import Activation, Task, class_axis
 from netc.spec.support.errors import NetcError
-from netc.spec.support.options import setting
-
-Labels: TypeAlias = Sequence[str] | str | os.PathLike[str]
+from netc.spec.support.options import option, setting
 
 _NUMERIC = re.compile(r"bool|u?int(8|16|32|64)|float(16|32|64)")
 _ACTIVATIONS: dict[str, Activation] = {
@@ -76,7 +76,11 @@ class CompiledNet:
             # A model of pixels takes them in 0..1, also where its spec does not normalise them.
             if name in net.inputs and way.mean and way.kind != "standardized":
                 graph = with_normalized_input(graph, name, way.mean, way.std)
-                metadata = replace(metadata, scaling={**metadata.scaling, name: Scaling(way.kind)})
+                metadata = replace(
+                    metadata,
+                    scaling={**metadata.scaling, name: Scaling(way.kind)},
+                    normalization=normalization(way.mean, way.std),
+                )
         graph = self.engine.file_graph(graph, tuning_sizes(net, int(self.batch)))
         need_disk(path, weight_bytes(net, stored_weights(graph)))
         write_model(graph, self.weights, path, metadata.encode())
@@ -121,7 +125,9 @@ class OnnxFile:
             metadata = Metadata(
                 scaling={ANY: Scaling("standardized")}, task=_foreign_task(self.path, outputs)
             )
-        metadata = described(metadata, types, outputs, self.labels, self.normalize)
+        metadata = metadata.with_labels(self.labels, outputs)
+        if self.normalize is not None:
+            metadata = _normalized(metadata, types, self.normalize, self.path)
         signature = (
             Signature(types, metadata.ranges, padded=metadata.padded)
             .with_sizes(self.sizes)
@@ -130,18 +136,18 @@ class OnnxFile:
         return OpenModel(str(self.path), signature, outputs, metadata, session.run, foreign=foreign)
 
 
-def described(
-    metadata: Metadata,
-    inputs: Mapping[str, Type],
-    outputs: Mapping[str, Shape],
-    labels: Labels | None,
-    normalize: str | None,
-) -> Metadata:
-    """With what the user has said of the model."""
-    assert metadata.task is not None
-    if labels is not None:
-        metadata = metadata.with_labels(labels, outputs[metadata.task.output])
-    return metadata if normalize is None else metadata.with_normalization(normalize, inputs)
+def _normalized(metadata: Metadata, inputs: Mapping[str, Type], normalize: str, path: Path) -> Metadata:
+    """A file that knows how photos are scaled is not told otherwise, and normalises none twice."""
+    wanted, inside = Scaling.parse(normalize), metadata.normalization
+    kinds = {metadata.input_scaling(name, type).kind for name, type in inputs.items()}
+    if not (inside and inside.mean) and kinds.isdisjoint(("unit", "bytes", "rescaled")):
+        return metadata.with_normalization(normalize, inputs)
+    if wanted.mean and normalization(wanted.mean, wanted.std) != inside:
+        raise NetcError(
+            f"{path} knows how its photos are scaled, and {option('normalize', normalize)} says otherwise",
+            "leave it out",
+        )
+    return metadata
 
 
 def _shape(name: str, sizes: tuple[int | str, ...]) -> Shape:

@@ -1,10 +1,15 @@
 """Lists of class names."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
+from typing import TypeAlias
 
 from netc.spec.support.errors import NetcError
 from netc.spec.support.folders import zoo_folder
+
+# Class names, or a file of them.
+Labels: TypeAlias = Sequence[str] | str | os.PathLike[str]
 
 
 def imagenet_labels() -> tuple[str, ...]:

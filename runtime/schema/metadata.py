@@ -16,7 +16,7 @@ import numpy as np
 
 from netc.compiler.parallel.data_parallel import outputs_split
 from netc.runtime.schema.format1 import migrated
-from netc.runtime.schema.labels import read_labels
+from netc.runtime.schema.labels import Labels, read_labels
 from netc.runtime.schema.preprocessing import Preprocessing, preprocessing_for
 from netc.runtime.schema.scaling import ANY, Scaling, is_image
 from netc.runtime.schema.seen import Seen
@@ -84,10 +84,13 @@ class Metadata:
         """Without what describes a graph, since weights may be loaded into another."""
         return replace(self, task=None, ranges=(), per_example=False, padded={})
 
-    def with_labels(self, labels: Sequence[str] | str | os.PathLike[str], output: Shape) -> Metadata:
-        """With class names, or a file of them, that the user gave for the task's output."""
+    def with_labels(self, labels: Labels | None, outputs: Mapping[str, Shape]) -> Metadata:
+        """With the class names, or a file of them, that the user gave for the task's output."""
+        if labels is None:
+            return self
         labels = read_labels(labels) if isinstance(labels, str | os.PathLike) else list(map(str, labels))
         assert self.task is not None
+        output = outputs[self.task.output]
         if not _names_fit(labels, self.task, output):
             raise NetcError(f"there are {len(labels)} class names, but the model's output is {show(output)}")
         return replace(self, labels=tuple(labels))

@@ -185,3 +185,10 @@ def test_padding_may_hold_anything():
     )
     with pytest.raises(netc.NetcError, match="`x` holds -1"):
         model.run(x=[[3, -1]], more=[[[0.5], [0]]], lengths=[2])
+
+
+def test_a_file_that_knows_its_scaling_normalises_nothing_twice(user):
+    folder = save_photos("photos", pixels(), LABELS)
+    user.train(PICTURES, folder, "--normalize", "0.4:0.2")
+    np.testing.assert_array_equal(user.outputs(folder, "--normalize", "0.4:0.2"), user.outputs(folder))
+    assert "leave it out" in user.refused("run", "run/model.onnx", folder, "--normalize", "0.5:0.5")
