@@ -120,7 +120,7 @@ def _rebuilt(term: Term, new: dict[Term, _Copies]) -> _Copies:
         return _Copies(term.but(operand(a, True), operand(b, True)), axis)
     if term.op not in _ALONG_AXES:
         raise _Mixes
-    own = term.settings.get("axes", term.settings.get("axis"))
+    own = term.settings["axes" if term.op == "pad" else "axis"]
     own = [index % term.inputs[0].rank for index in (own if isinstance(own, list) else [own])]
     if axis in own:
         free = [index for index in range(term.inputs[0].rank) if index not in own]

@@ -147,7 +147,7 @@ def _recognised(outputs: list[Term]) -> list[Term]:
         plain_forms.neutral_numbers,
         plain_forms.needless_repeats,
         plain_forms.bounds,
-        plain_forms.number_tests,
+        plain_forms.finite_masks,
         movement.whole_gather,
         movement.selections,
         movement.one_transpose,
@@ -203,7 +203,9 @@ def _write(
         is_logits = objective and objective.kind != "values" and y is objective.loss.inputs[0]
         plain = "logits" if is_logits else "probabilities" if y.op in ("softmax", "sigmoid") else "y"
         taken.append(
-            unused(plain if re.fullmatch(r"[a-z]+_\d+|linear", name) else identifier(name, plain), taken)
+            unused(
+                plain if re.fullmatch(r"[a-z]+_\d+|linear|getitem", name) else identifier(name, plain), taken
+            )
         )
     output_names = taken[-len(declared) :]
     plain = "expected" if objective is None or objective.kind == "values" else "label"

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from netc.compiler.importer.graph.building import reshape
 from netc.compiler.importer.graph.evaluation import ELEMENTWISE
@@ -45,10 +45,10 @@ def objective(outputs: Sequence[Term], index: int, task: Task | None, kind: Kind
     activation = last if last.op in _ACTIVATIONS and stated in (None, _ACTIVATIONS[last.op]) else None
     logits = activation.inputs[0] if activation else y
     # Nets that end in a convolution give [N, classes, 1, 1].
-    if set(logits.shape[2:]) == {1} and logits.rank == 4 and not task:
-        if activation is None or activation.settings.get("axis", 1) == 1:
-            logits = place(reshape(logits, logits.shape[:2]), ())
-            y = place(activation.but(logits), ()) if activation else logits
+    over_channels = activation is None or activation.settings.get("axis", 1) == 1
+    if logits.shape[2:] == (1, 1) and over_channels and not task:
+        logits = place(reshape(logits, logits.shape[:2]), ())
+        y = place(activation.but(logits), ()) if activation else logits
     axis = class_axis(logits.shape)
     if activation and activation.settings.get("axis", axis) != axis:
         activation, logits = None, y
@@ -57,8 +57,9 @@ def objective(outputs: Sequence[Term], index: int, task: Task | None, kind: Kind
     elif stated is None:
         is_classifier = logits.rank == 2 and logits.shape[1] != 1 and _ends_in_head(logits)
         stated = "classes" if is_classifier else "values"
-    name, settings = _LOSSES[stated], {}
-    if task and task.loss in LAYERS and issubclass(LAYERS[task.loss], Loss) and task.kind == stated:
+    name = _LOSSES[stated]
+    settings: dict[str, Any] = {}
+    if task and task.kind == stated and task.loss and issubclass(LAYERS.get(task.loss, object), Loss):
         name, settings = task.loss, dict(task.settings)
     shapes = [("float32", logits.shape)]
     if stated == "classes":

@@ -46,10 +46,10 @@ def _all_nodes(graph: OnnxGraph) -> Iterator[OnnxNode]:
 def _refusal(model: OnnxModel, lacking: Sequence[tuple[OnnxNode, str]]) -> NetcError:
     counts = Counter((node.op, form) for node, form in lacking)
     examples = {(node.op, form): node for node, form in reversed(lacking)}
-    lines = [
-        f"{_shown(op)}{form and ' ' + form}: {count} node{'s, such as' if count > 1 else ','} {_name(examples[op, form])}"
-        for (op, form), count in counts.most_common()
-    ]
+    lines = []
+    for (op, form), count in counts.most_common():
+        nodes = f"{count} nodes, such as" if count > 1 else "1 node,"
+        lines.append(f"{_shown(op)}{form and ' ' + form}: {nodes} {_name(examples[op, form])}")
     help = None
     if any(_QUANTIZED.search(op) for op, _ in counts):
         help = "the model is quantised; import the float32 model that it was made from"

@@ -33,7 +33,7 @@ def largest_difference(
     colors: Scaling | None,
     stated: Sequence[Range],
 ) -> float:
-    """As a share of each output's largest value, where that is above 1. `stated` are the file's own ranges."""
+    """As a share of each output's largest value, if that is above 1. `stated` are the file's own ranges."""
     refusal = NetcError(f"cannot import {model.path}: none of the sizes that were tried fits it")
     for pair in _size_pairs(net):
         feeds = [_feed(net, [*net.ranges, *stated], sizes, run) for run, sizes in enumerate(pair)]
@@ -105,6 +105,7 @@ def _feed(net: CheckedNet, all_ranges: Sequence[Range], sizes: Mapping[str, int]
             for allowed in all_ranges
             if allowed.name == name and dims.names(allowed.high) <= set(sizes)
         ]
+        array: np.ndarray
         if x.dtype == "float32":
             array = (random.standard_normal if run else random.random)(shape, dtype=np.float32)
         elif ranges:

@@ -17,7 +17,7 @@ from netc.spec.ir.graph import DType
 # Arrays up to this size are kept once they are read.
 _KEPT = 1024
 _DOTTED = re.compile(r"[A-Za-z_]\w*(\.\w+)*", re.ASCII)
-# What exporters call the tensors that they make up: `val_12`, `const_fold_opt__7`, or the name of an operator.
+# What exporters call the tensors that they make up: `val_12`, `const_fold_opt__7`, or an operator's name.
 _MADE_UP = re.compile(
     r"[^.]*_\d+|_\w*|view|permute|transpose|t|expand|unsqueeze|squeeze|slice|select|cat|stack|clone|repeat|index"
     r"|add|sub|mul|div|pow|exp|sin|cos|sqrt|rsqrt|sigmoid|where|full|ones|zeros|arange|embedding|linear|getitem"
@@ -114,6 +114,16 @@ class Const:
         if view == "reshape" or list(argument) != sorted(argument):
             views = (*views, (view, argument))
         return replace(self, source=source, views=views, shape=shape)
+
+    @cached_property
+    def is_uniform(self) -> bool:
+        """Whether all its values are the same."""
+        if (
+            isinstance(self.source, StoredTensor)
+            and len(set(self.source.read_part(0, min(self.size, 16)))) > 1
+        ):
+            return False
+        return self.size == 0 or self.is_filled(self.array.flat[0])
 
     def is_filled(self, value: float) -> bool:
         return not self.symbolic and bool((self.array == value).all())

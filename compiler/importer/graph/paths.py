@@ -8,7 +8,8 @@ from netc.compiler.importer.graph.terms import Path, Term
 def named_path(term: Term) -> Path:
     """From the real name of one of its weights; empty if none has one."""
     for key, const in term.weights.items():
-        if const.named:
+        # Equal weights, as untrained ones are, may be stored once under any of their names.
+        if const.named and not (term.scope and const.is_uniform):
             parts = const.name.split(".")
             own = len(key.split(".")) if const.name.endswith(f".{key}") else 1
             return tuple(parts[:-own] or ([] if term.scope else parts))

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any, cast
@@ -119,13 +120,11 @@ def constant(values: Any, dtype: DType | None = None) -> Term:
 def call(op: str, *inputs: Term, weights: Mapping[str, Const] | None = None, **settings: Any) -> Term:
     foldable = op in evaluation.FUNCTIONS and not is_symbolic(list(settings.values()))
     consts = [term.const for term in inputs if term.const is not None]
-    if foldable and len(consts) == len(inputs):
-        # A weight that has a name stays a weight of its own, unless a layer needs the result as one.
-        if op in ("reshape", "transpose") or not any(const.named for const in consts):
-            try:
-                return constant(_fold(op, consts, settings))
-            except Undecided:
-                pass
+    # A weight that has a name stays a weight of its own, unless a layer needs the result as one.
+    keeps_names = op in ("reshape", "transpose") or not any(const.named for const in consts)
+    if foldable and len(consts) == len(inputs) and keeps_names:
+        with suppress(Undecided):
+            return constant(_fold(op, consts, settings))
     term = Term(op, list(inputs), settings, [], dict(weights or {}))
     term.types = _types(term)
     term.static = foldable and all(x.static for x in inputs)
@@ -253,7 +252,7 @@ def count_uses(outputs: Sequence[Term]) -> Uses:
 
 
 def rewrite(outputs: Sequence[Term], *rules: Rule) -> list[Term]:
-    """Shows each term, on its new operands, to the rules in turn. A rule may give a term to take its place."""
+    """Shows each term, on its new operands, to each rule. A rule may give a term to take its place."""
     uses = count_uses(outputs)
     new: dict[Term, Term] = {}
     for old in in_order(outputs):

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from netc.compiler.importer.graph import building
-from netc.compiler.importer.graph.building import cut, elementwise, reshape
+from netc.compiler.importer.graph.building import cast, cut, elementwise, reshape
 from netc.compiler.importer.graph.constants import Const
 from netc.compiler.importer.graph.terms import Term, Unsupported, call, constant, spend
 from netc.compiler.importer.operators.table import Operands, from_start, operator
@@ -122,12 +122,12 @@ def triangle(node: Operands) -> Term:
 @operator("OneHot")
 def one_hot(node: Operands) -> Term:
     indices, (classes,), (off, on) = node[0], node.integers(1), node.const(2).array.tolist()
-    y = call("one_hot", building.cast(indices, "int64"), classes=classes)
+    y = call("one_hot", cast(indices, "int64"), classes=classes)
     if (off, on) != (0, 1):
         y = elementwise("+", elementwise("*", y, float(on - off)), float(off))
     order = list(range(indices.rank))
     order.insert(node.axis(-1, y.rank), indices.rank)
-    return building.cast(building.transpose(y, order), node[2].dtype)
+    return cast(building.transpose(y, order), node[2].dtype)
 
 
 @operator("Pad")
@@ -146,7 +146,7 @@ def pad(node: Operands) -> Term:
     settings = {"amount": list(pairs.values()), "axes": list(pairs), "mode": mode}
     settings |= {"value": value} if mode == "constant" else {}
     if all(isinstance(amount, int) for pair in pairs.values() for amount in pair):
-        return call("pad", x, weights=None, **settings) if pairs else x
+        return cast(call("pad", cast(x, "float32"), weights=None, **settings), x.dtype) if pairs else x
     # The layer takes no symbolic amounts, but a pattern may yet do away with this term.
     shape = tuple(size + sum(pairs.get(axis, [])) for axis, size in enumerate(x.shape))
     return Term("pad", [x], settings, [(x.dtype, shape)])

@@ -50,6 +50,7 @@ def constant_of_shape(node: Operands) -> Term:
 @operator("Range")
 def arange(node: Operands) -> Term:
     start, stop, step = (node.const(index).array.item() for index in range(3))
+    count: Dim
     if all(isinstance(number, int | float) for number in (start, stop, step)):
         count = max(0, int(-((start - stop) // step)))
     else:

@@ -49,7 +49,8 @@ def dot_attention(term: Term, uses: Uses) -> Term | None:
         shares, settings["dropout"] = shares.inputs[0], shares.settings["rate"]
     if shares.op != "softmax" or shares.settings["axis"] != 3 or uses[shares] > 1:
         return None
-    scores, biases = shares.inputs[0], []
+    scores = shares.inputs[0]
+    biases: list[Term] = []
     for _ in range(3):
         for inner, bias in operand_pairs(scores, "+"):
             if inner.shape == scores.shape and _unscaled(inner)[0].op in ("@", "+"):

@@ -22,11 +22,11 @@ def runs_back(term: Term, ops: Sequence[str]) -> Iterator[list[Term]]:
 
 
 def whole_gather(term: Term, uses: Uses) -> Term | None:
-    """PyTorch's `as_strided` becomes a gather from the flattened tensor, often of all of it in order."""
-    if term.op != "gather" or (x := term.inputs[0]).shape != (dims.product(term.shape),):
+    """PyTorch's indexing becomes a gather from the flattened tensor, often of all of it in order."""
+    if term.op != "gather" or dims.product((x := term.inputs[0]).shape) != dims.product(term.shape):
         return None
     found = probe(x, term)
-    return reshape(x, term.shape) if found and np.array_equal(found[0], found[1].ravel()) else None
+    return reshape(x, term.shape) if found and np.array_equal(found[0].ravel(), found[1].ravel()) else None
 
 
 def one_transpose(term: Term, uses: Uses) -> Term | None:
@@ -113,11 +113,9 @@ def splits(terms: Sequence[Term]) -> Rule:
     for (x, _), group in groups.items():
         group.sort(key=lambda part: part.settings["start"])
         ends = [0, *[part.settings["stop"] for part in group]]
-        if len(group) > 1 and [(p.settings["start"], p.settings["stop"]) for p in group] == list(
-            pairwise(ends)
-        ):
-            if ends[-1] is None and not x.static:
-                places |= {id(part.settings): (group, index) for index, part in enumerate(group)}
+        bounds = [(part.settings["start"], part.settings["stop"]) for part in group]
+        if len(group) > 1 and bounds == list(pairwise(ends)) and ends[-1] is None and not x.static:
+            places |= {id(part.settings): (group, index) for index, part in enumerate(group)}
     made: dict[Term, Term] = {}
 
     def rule(term: Term, uses: Uses) -> Term | None:

@@ -28,9 +28,9 @@ def standardized(term: Term, uses: Uses) -> Term | None:
             settings = {"eps": eps.number, "axis": variance.settings["axis"], "affine": False}
             if not all(isinstance(x.shape[axis], int) for axis in settings["axis"]):
                 return None
-            if x.op == "-" and _reduced(x.inputs[1], "mean") is x.inputs[0]:
-                if x.inputs[1].settings["axis"] == settings["axis"]:
-                    return call("layernorm", x.inputs[0], **settings)
+            is_centred = x.op == "-" and _reduced(x.inputs[1], "mean") is x.inputs[0]
+            if is_centred and x.inputs[1].settings["axis"] == settings["axis"]:
+                return call("layernorm", x.inputs[0], **settings)
             return call("rmsnorm", x, **settings)
     return None
 

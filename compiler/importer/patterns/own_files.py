@@ -93,9 +93,9 @@ def both_directions() -> Rule:
             return None
         if (forward, backward) not in merged:
             weights = forward.weights | {f"{key}_reverse": const for key, const in backward.weights.items()}
-            settings = forward.settings | {"bidirectional": True}
+            settings = dict(forward.settings, bidirectional=True)
             if "initial" in settings:
-                halves = zip(settings["initial"], backward.settings["initial"], strict=True)
+                halves = zip(forward.settings["initial"], backward.settings["initial"], strict=True)
                 settings["initial"] = [concat(pair, 1) for pair in halves]
             layer = call(forward.op, *forward.inputs, weights=weights, **settings)
             layer.scope = forward.scope

@@ -1,5 +1,7 @@
 """Gives arithmetic one form, so that other patterns need to know only that one."""
 
+import numpy as np
+
 from netc.compiler.importer.graph.building import elementwise, operand_pairs
 from netc.compiler.importer.graph.evaluation import ARITHMETIC, COMPARISONS, FUNCTIONS
 from netc.compiler.importer.graph.terms import Rule, Term, Uses, call, constant
@@ -21,10 +23,10 @@ def without_repeats() -> Rule:
 
 def neutral_numbers(term: Term, uses: Uses) -> Term | None:
     """`x + 0`, `x * 1` and the like."""
-    neutral = {"+": 0, "-": 0, "*": 1, "/": 1, "**": 1}.get(term.op)
+    neutral = {"+": 0, "-": 0, "*": 1, "/": 1, "**": 1, "logical_and": True, "logical_or": False}.get(term.op)
     if neutral is None:
         return None
-    for x, number in operand_pairs(term, term.op)[: 2 if term.op in "+*" else 1]:
+    for x, number in operand_pairs(term, term.op)[: 1 if term.op in ("-", "/", "**") else 2]:
         if number.number == neutral and x.types == term.types:
             return x
     return None
@@ -63,13 +65,16 @@ def bounds(term: Term, uses: Uses) -> Term | None:
     return None
 
 
-def number_tests(term: Term, uses: Uses) -> Term | None:
-    """PyTorch zeroes a softmax that is no number, which only a mask of -inf gives. Masks are finite here."""
+def finite_masks(term: Term, uses: Uses) -> Term | None:
+    """A mask of -inf becomes a finite one. A softmax is then always a number, and needs no test for that."""
     if term.op == "where" and term.inputs[1].number == 0:
         test, _, x = term.inputs
-        if x.op == "softmax" and test.op == "!=" and test.inputs == [x, x]:
-            return x
-    if term.const and term.dtype == "float32" and not term.const.symbolic and not term.const.learned:
-        if (term.const.array == float("-inf")).any():
-            return constant(term.const.mapped(lambda values: values.clip(min=-3e38)))
-    return None
+        return x if x.op == "softmax" and test.op == "!=" and test.inputs == [x, x] else None
+    const = term.const
+    if const is None or const.dtype != "float32" or const.symbolic or const.named:
+        return None
+    return (
+        constant(const.mapped(lambda values: values.clip(min=-3e38)))
+        if np.isneginf(const.array).any()
+        else None
+    )

@@ -13,11 +13,10 @@ _ALONG_LAST = ("dense", "layernorm", "rmsnorm", "l2_normalize", "softmax", "log_
 def reshapes(term: Term, uses: Uses) -> Term | None:
     """Forms that name no sizes."""
     x = term.inputs[0] if term.op == "reshape" else term
-    if x.op in ("mean", "amax") and x.rank > 2 and term.shape == x.inputs[0].shape[:2]:
-        if x.settings["axis"] == list(range(2, x.inputs[0].rank)):
-            return call("global_avgpool" if x.op == "mean" else "global_maxpool", x.inputs[0])
-    if term.op == "mean" and term.rank == 2 and term.settings["axis"] == [2, 3]:
-        return call("global_avgpool", term.inputs[0])
+    if x.op in ("mean", "amax") and (image := x.inputs[0]).rank > 2:
+        over_positions = x.settings["axis"] == list(range(2, image.rank))
+        if over_positions and term.shape == image.shape[:2] and (x is not term or image.rank == 4):
+            return call("global_avgpool" if x.op == "mean" else "global_maxpool", image)
     if term.op != "reshape":
         return None
     start = term.rank - 1

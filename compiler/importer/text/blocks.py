@@ -3,7 +3,7 @@
 Each module is written with gaps for its numbers. Those with the same text are one block, and the numbers that
 differ among them become its settings, unless they follow from another setting or from the input's shape:
 
-    conv(64, 1) -> conv(256, 1)  and  conv(128, 1) -> conv(512, 1)   give   conv(width, 1) -> conv(4 * width, 1)
+    dense(64) -> dense(256)  and  dense(128) -> dense(512)    give    dense(width) -> dense(4 * width)
 """
 
 import re
@@ -101,7 +101,11 @@ def _modules(outputs: list[Term], paths: set[Path]) -> Iterator[_Module]:
         reads = list(
             dict.fromkeys(x for term in own for x in term.operands if owners.get(x) != path and not x.const)
         )
-        if len(own) < 3 or not reads or [term for term in own if term in read_outside] != own[-1:]:
+        if (
+            len(own) < 2 + len(reads)
+            or not reads
+            or [term for term in own if term in read_outside] != own[-1:]
+        ):
             continue
         if any(len(x.types) > 1 for x in (*reads, own[-1])):
             continue
@@ -175,9 +179,9 @@ def _define(name: str, instances: list[_Instance], taken: Sequence[str], calls: 
     parameters = ", ".join([*settings, *list(tensors.values())[1:]])
     title = f"block {name}({parameters})" if parameters else f"block {name}"
     used = set(re.findall(r"\w+", " ".join(texts))) & set(sizes)
-    if not statements and not used and (chain := re.fullmatch(r"x\s+-> (.*)", result, re.DOTALL)):
-        if not re.search(r"\bx\b", chain[1]):
-            return f"{title} = {chain[1]}"
+    chain = re.fullmatch(r"x\s+-> (.*)", result, re.DOTALL)
+    if chain and not (statements or used or re.search(r"\bx\b", chain[1])):
+        return f"{title} = {chain[1]}"
     shape = f": {literal([Setting(size if size in used else '_') for size in sizes])}" if used else ""
     dtype = first.reads[0].dtype
     shape = shape if dtype == "float32" else shape.replace(": ", f": {dtype}")
@@ -213,9 +217,9 @@ def _derived(kind: str, values: list[Any], known: dict[str, list[Any]]) -> str |
         for name, other in known.items():
             if name.startswith(wanted) and literal(other) == literal(values):
                 return name
-            if kind == "pad" and name.startswith("kernel") and all(isinstance(side, int) for side in other):
-                if [side // 2 for side in other] == values:
-                    return f"{name} // 2"
+            is_kernel = name.startswith("kernel") and all(isinstance(side, int) for side in other)
+            if kind == "pad" and is_kernel and [side // 2 for side in other] == values:
+                return f"{name} // 2"
         return None
     sizes = {
         name: other

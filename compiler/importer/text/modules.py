@@ -33,6 +33,7 @@ def assign_modules(outputs: Sequence[Term], heads: Sequence[Term], reserved: Seq
             term.scope = path
             taken.add(path)
         else:
+            # A module may make several layers, as PyTorch's LSTM does.
             unnamed[term] = term.scope or ()
     if not has_modules:
         _cut_into_units(terms, outputs, unnamed)
@@ -93,7 +94,7 @@ def _cut_into_units(terms: list[Term], outputs: Sequence[Term], unnamed: dict[Te
 
 
 def _move_to_readers(terms: list[Term], unnamed: dict[Term, Path]) -> None:
-    """What is computed from constants and inputs alone goes to the innermost module that holds its readers."""
+    """What constants and inputs alone decide goes to the innermost module that holds all its readers."""
     aside = before_weights(in_order(terms))
     readers: dict[Term, list[Path]] = {}
     for term in reversed(terms):

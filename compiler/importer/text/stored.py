@@ -31,7 +31,7 @@ def own_copies(term: Term, uses: Uses) -> Term | None:
         if not const.named:
             return constant(const) if uses[x] > 1 and len(np.unique(const.array)) <= 3 else x
         *module, name = const.name.split(".")
-        if term.scope and len(term.scope) == len(module) and not np.ptp(const.array):
+        if term.scope and len(term.scope) == len(module) and const.is_uniform:
             return constant(replace(const, name=".".join([*term.scope, name])))
         return x
 
@@ -103,25 +103,23 @@ def sizes_as_tensors(term: Term, uses: Uses) -> Term | None:
 
 def share_layers(outputs: Sequence[Term], taken: Sequence[str]) -> tuple[list[Term], dict[str, Term]]:
     """Layers with the same weights become one `shared` layer. Gives the new outputs, and those by name."""
+    layers = [term for term in in_order(outputs) if term.weights and term.op != "param"]
     groups: dict[object, list[Term]] = {}
-    for term in in_order(outputs):
-        if matrix := term.weights.get("weight") or next(iter(term.weights.values()), None):
-            if matrix.name and term.op != "param":
-                groups.setdefault((matrix.name, matrix.shape, matrix.views), []).append(term)
+    for term in layers:
+        matrix = next(iter(term.weights.values()))
+        # Exporters also merge weights that only happen to be equal, as all are before training.
+        if matrix.name and not matrix.is_uniform:
+            groups.setdefault((term.op, *[const.name for const in term.weights.values()]), []).append(term)
     shared: dict[str, Term] = {}
     names: dict[int, str] = {}
     for first, *others in groups.values():
-        tables = [term for term in (first, *others) if term.op == "embedding"]
-        first, others = (
-            (tables[0], [x for x in (first, *others) if x is not tables[0]]) if tables else (first, others)
-        )
-        uses = [term for term in others if _same_layer(first, term) or (tables and _reads_back(first, term))]
-        # Exporters also merge weights that only happen to be equal, as all are before training.
-        if uses and np.ptp(next(iter(first.weights.values())).array):
+        others = [term for term in others if term.settings == first.settings and term.inputs == term.operands]
+        readers = [term for term in layers if first.op == "embedding" and _reads_back(first, term)]
+        if (others or readers) and id(first.weights) not in names:
             name = unused(identifier("_".join(path_of(first)), f"shared_{first.op}"), [*taken, *shared])
-            reversible = {"reversible": True} if any(term.op != first.op for term in uses) else {}
-            shared[name] = replace(first, settings=first.settings | reversible, scope=(name,))
-            names |= {id(term.weights): name for term in (first, *uses)}
+            settings = first.settings | ({"reversible": True} if readers else {})
+            shared[name] = replace(first, settings=settings, scope=(name,))
+            names |= {id(term.weights): name for term in (first, *others, *readers)}
 
     def rule(term: Term, uses: Uses) -> Term | None:
         if id(term.weights) not in names:
@@ -134,12 +132,9 @@ def share_layers(outputs: Sequence[Term], taken: Sequence[str]) -> tuple[list[Te
     return rewrite(outputs, rule), shared
 
 
-def _same_layer(a: Term, b: Term) -> bool:
-    def names(term: Term) -> list[str]:
-        return [const.name for const in term.weights.values()]
-
-    return (a.op, a.settings, names(a)) == (b.op, b.settings, names(b)) and a.inputs == a.operands
-
-
-def _reads_back(table: Term, term: Term) -> bool:
-    return term.op == "dense" and term.rank < 4 and not term.settings.get("transposed")
+def _reads_back(embedding: Term, term: Term) -> bool:
+    """Whether it is a dense layer with the embedding's table. An exporter may have stored that twice."""
+    table, matrix = embedding.weights["weight"], term.weights.get("weight")
+    if term.op != "dense" or term.rank > 3 or term.settings.get("transposed") or not matrix:
+        return False
+    return matrix.shape == table.shape and np.array_equal(matrix.array, table.array)
