@@ -9,7 +9,7 @@ from netc.runtime.backend.resources import show_bytes
 from netc.spec.ir.net import CheckedNet, Step
 from netc.views.costs import Costs
 from netc.views.receptive_fields import receptive_fields
-from netc.views.steps import call_text, fitting_depth, local_name, shortened, types_text, with_weights
+from netc.views.steps import call_text, fitting_depth, local_name, shortened, types_text, with_ancestors
 from netc.views.text import Table, rounded
 
 _MOST_ROWS = 60
@@ -23,7 +23,10 @@ class Summary:
         self._net = net
         self._depth = depth
         self._costs = Costs(net)
-        self._weighted = with_weights(net.root)
+        trained = {name for name in net.weights if not net.weight(name).statistic}
+        self._weighted = with_ancestors(
+            step for step in net.root.walk() if trained.intersection(step.weights)
+        )
         self._needed = set(self._costs.steps)
 
     @property
