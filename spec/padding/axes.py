@@ -1,6 +1,7 @@
 """How a tensor is padded: where its steps and examples lie, and how many steps of each example are real."""
 
 import math
+from functools import lru_cache
 from typing import NamedTuple
 
 from netc.spec.ir import dims
@@ -65,12 +66,18 @@ class Place(NamedTuple):
 
     def reshaped(self, before: Shape, after: Shape) -> "Place | None":
         """The same factor in another shape; None if that cuts it in two."""
-        stride = self.inner * dims.product(before[self.axis + 1 :])
-        for axis, size in enumerate(after):
-            step = dims.product(after[axis + 1 :])
-            if stride % step == 0 and size % (stride // step * self.size) == 0:
-                return Place(axis, self.size, stride // step)
-        return None
+        return _reshaped(self, before, after)
+
+
+# Arithmetic on symbolic sizes is slow, and a deep net repeats the same few reshapes.
+@lru_cache(1024)
+def _reshaped(place: Place, before: Shape, after: Shape) -> Place | None:
+    stride = place.inner * dims.product(before[place.axis + 1 :])
+    for axis, size in enumerate(after):
+        step = dims.product(after[axis + 1 :])
+        if stride % step == 0 and size % (stride // step * place.size) == 0:
+            return Place(axis, place.size, stride // step)
+    return None
 
 
 class Padding(NamedTuple):

@@ -107,6 +107,13 @@ class Rule:
         """The operation as it is, on other inputs."""
         return Node(self.node.op, inputs).outputs if inputs else self.node.outputs
 
+    def check_positions(self, axis: int) -> None:
+        """For an operation that takes or gives positions. Those after a run of steps move with its size."""
+        x = self.node.inputs[0]
+        for _, steps, _ in Tensor(x, self.facts.of(x)).along(axis).paddings:
+            if steps.size * steps.inner != x.shape[axis]:
+                raise self.refusal("of the axes that are merged here, put the steps first")
+
     def refusal(self, help: str | None = None) -> Problem:
         x = max(self.step.inputs, key=lambda x: len(self.facts.of(x)))
         message = f"`{self.step.title}` would read the padding of {x}"

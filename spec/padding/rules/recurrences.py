@@ -7,7 +7,7 @@ from netc.spec.diagnostics.diagnostic import Problem
 from netc.spec.ir import dims
 from netc.spec.ir.graph import Value
 from netc.spec.ir.primitives import recurrent, scan
-from netc.spec.ir.primitives.movement import broadcast, reshape
+from netc.spec.ir.primitives.movement import along, broadcast
 from netc.spec.padding.axes import Tensor
 from netc.spec.padding.masks import Masks, select
 from netc.spec.padding.rules.base import LayerRule, Operand, Results, Rule
@@ -102,7 +102,7 @@ class Scan(_Recurrence):
             masks.running.pop()
 
             def chosen(value: Value, otherwise: Value | int) -> Value:
-                return select(reshape(running, running.shape + (1,) * (value.rank - 1)), value, otherwise)
+                return select(along(running, 0, value.rank), value, otherwise)
 
             return [*map(chosen, new[:own], states), *new[own:]], [chosen(y, 0) for y in outputs]
 

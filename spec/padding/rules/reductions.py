@@ -27,6 +27,10 @@ class Reduce(Rule):
             labels = [label for label in labels if label is not None]
         self.outputs = [Operand(y, tuple(labels))]
 
+    def check(self) -> None:
+        if isinstance(self.node.op, reductions.ArgMax):
+            self.check_positions(self.node.op.axis)
+
     def apply(self, masks: Masks, *inputs: Tensor) -> Results:
         op, x = self.node.op, inputs[0].along(*self.axes)
         assert isinstance(op, reductions.Reduce | reductions.ArgMax)

@@ -7,7 +7,7 @@ from netc.spec.ir.dims import Dim, Shape
 from netc.spec.ir.graph import Value
 from netc.spec.ir.primitives import convolution, elementwise, indexing, movement, random
 from netc.spec.ir.primitives.leaves import Input, Size, scalar
-from netc.spec.ir.primitives.movement import reshape, transpose
+from netc.spec.ir.primitives.movement import along, reshape, transpose
 from netc.spec.padding.axes import Place, Tensor
 from netc.spec.padding.masks import Masks, select
 from netc.spec.padding.primitives import GridUniform
@@ -57,7 +57,7 @@ def _made_safe(masks: Masks, x: Tensor, number: int) -> Value:
     y = masks.fill(x, number)
     for running in masks.running:
         if y.shape[:1] == running.shape:
-            y = select(reshape(running, running.shape + (1,) * (y.rank - 1)), y, number)
+            y = select(along(running, 0, y.rank), y, number)
     return y
 
 
@@ -129,6 +129,9 @@ class Pick(Rule):
         assert isinstance(self.node.op, indexing.Pick)
         self.axis, (x, labels) = self.node.op.axis, self.inputs[0]
         self.inputs[0] = Operand(x, tuple(["read" if label == self.axis else label for label in labels]))
+
+    def check(self) -> None:
+        self.check_positions(self.axis)
 
     def apply(self, masks: Masks, *inputs: Tensor) -> Results:
         return self.again(masks.zero(inputs[0].along(self.axis)), masks.zero(inputs[1]))

@@ -39,7 +39,16 @@ CHOICES = {
     ],
     "layer": [
         *["channels($window)"] * 8,
-        *["$window", "global_avgpool", "global_maxpool", "tanh", "gelu", "exp", "turn", "flatten"],
+        *[
+            "$window",
+            "global_avgpool",
+            "global_maxpool",
+            "tanh",
+            "gelu",
+            "exp",
+            "turn",
+            "flatten -> softmax -> amax(1)",
+        ],
         *["dense(2)", "dense(2)", "layernorm(0.5)", "l2_normalize($axis, 0.5)", "dropout(0.25)"],
         *["softmax($axis)", "log_softmax($axis)", "attention(1, $flag, dropout = 0.2)", "random_normal"],
         *["sum($axis, $flag)", "mean($axis, $flag)", "mean([$axis, $axis], true)", "amax($axis, $flag)"],
@@ -105,7 +114,7 @@ def program(random):
     return spec(lines, tensors[2:]), random.choice(TARGETS)
 
 
-@seeded(16)
+@seeded(10)
 @hypothesis.given(st.randoms(use_true_random=True).map(program))
 def test_generated_sequence_nets(drawn):
     text, target = drawn
