@@ -164,3 +164,13 @@ def test_a_plain_session_fails_on_tokens_lengths_and_labels_out_of_range(chain, 
         for fault in faults:
             with pytest.raises((Fail, InvalidArgument), match=r"out of data bounds|[Oo]ut of range|bounds"):
                 model(weights | {name: np.array(x) for name, x in (good | fault).items()})
+
+
+def test_a_frozen_batch_norm_uses_its_running_statistics():
+    net, rng = build(SPEECH), np.random.default_rng(0)
+    weights = random_weights(net)
+    arrays = batch(net, sequences(net, LENGTHS, rng), 12, rng) | weights
+    frozen = pipeline.gradient_graph(net, frozen=["bn.weight", "bn.bias"])
+    logits = Model(model_bytes(pipeline.inference_graph(net), weights))(arrays)["y"]
+    expected = np.mean(np.log(np.exp(logits).sum(1)) - logits[np.arange(4), arrays["label"]])
+    assert Model(model_bytes(frozen, weights))(arrays)["loss"] == pytest.approx(expected, abs=1e-5)
