@@ -21,7 +21,7 @@ from netc.compiler.importer.graph.terms import (
     rewrite,
 )
 from netc.compiler.importer.inputs import declared_inputs, narrower_sizes, symbols_of, with_sizes
-from netc.compiler.importer.layout import channels_first
+from netc.compiler.importer.layout import channels_first, is_turned
 from netc.compiler.importer.onnx_file.model import OnnxModel
 from netc.compiler.importer.patterns import (
     attention,
@@ -63,10 +63,11 @@ class Decompiled:
     weights: dict[str, Const] = field(default_factory=dict)
     # The paths of the layers whose width is the setting `classes`.
     heads: list[str] = field(default_factory=list)
-    # The rest says how the spec differs from the file. Inputs are known by their places, which are the same.
+    # The rest says how the spec differs from the file. Inputs and outputs are known by their places.
     fixed_sizes: list[str] = field(default_factory=list)
     freed_batch: bool = False
     channels_last: list[int] = field(default_factory=list)
+    outputs_last: list[int] = field(default_factory=list)
     normalized: list[int] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
 
@@ -119,6 +120,10 @@ def _translated(model: OnnxModel, wishes: Wishes, result: Decompiled) -> tuple[l
             errors.append(error)
             continue
         result.channels_last = [index for index, x in enumerate(inputs) if first[index] is not x]
+        result.outputs_last = [
+            index for index, y in enumerate(outputs) if result.channels_last and is_turned(y)
+        ]
+        outputs = [y.inputs[0] if index in result.outputs_last else y for index, y in enumerate(outputs)]
         freed = None if "N" in (*sizes, *symbols_of(first)) else with_free_batch(first, outputs)
         result.freed_batch = freed is not None
         if freed or narrower != {"N": 1}:
@@ -162,6 +167,8 @@ def _recognised(outputs: list[Term]) -> list[Term]:
     outputs = rewrite(
         outputs, norms.over_channels, weighted.biases, weighted.learned_positions, attention.dot_attention
     )
+    outputs = rewrite(outputs, weighted.dense_before_transpose, movement.one_transpose, movement.selections)
+    outputs = rewrite(outputs, attention.batch_first_result)
     outputs = rewrite(outputs, attention.joined_heads, movement.growing_concats())
     return rewrite(outputs, attention.attention)
 
@@ -229,8 +236,8 @@ def _write(
     cells = extract_cells(outputs, [*taken, *shared])
     assign_modules(outputs, heads, [*taken, *shared])
     result.heads = [".".join(head.scope or ()) for head in heads]
-    for index in result.channels_last:
-        result.remarks.append(f"The file takes `{taken[index]}` with its channels last.")
+    for name in [taken[i] for i in result.channels_last] + [output_names[i] for i in result.outputs_last]:
+        result.remarks.append(f"In the file, `{name}` has its channels last.")
     if objective and objective.kind == "values" and not (wishes.kind or (wishes.task and wishes.task.loss)):
         result.remarks.append(
             "The file does not say what its output means. To train for another task, change the loss."

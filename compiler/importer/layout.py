@@ -40,6 +40,11 @@ def channels_first(inputs: Sequence[Term], outputs: Sequence[Term]) -> tuple[lis
     return min(candidates, key=lambda candidate: _transposes(candidate[1]))
 
 
+def is_turned(y: Term) -> bool:
+    """Whether it is an image whose channels have just been put last."""
+    return y.op == "transpose" and y.settings["order"] == _TO_LAST[0]
+
+
 def _transposes(outputs: Sequence[Term]) -> int:
     return sum(term.op == "transpose" for term in in_order(outputs))
 

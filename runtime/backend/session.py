@@ -24,7 +24,7 @@ from netc.spec.support.files import scratch_folder
 from netc.spec.support.options import option
 
 try:
-    import onnxruntime
+    import onnxruntime as onnxruntime
 
     RUNTIME_VERSION: str = onnxruntime.__version__
 except (ImportError, AttributeError) as error:
@@ -57,7 +57,7 @@ if hasattr(os, "register_at_fork"):
 
 
 @contextmanager
-def _reworded(what: str) -> Iterator[None]:
+def reworded(what: str) -> Iterator[None]:
     try:
         yield
     except NetcError:
@@ -153,7 +153,7 @@ class Session:
                     f"`{name}` has values far above the rest, which this file's convolutions would spread",
                     f"run the spec with its weights, or compile it with {option('target', 'portable')}",
                 )
-        with _reworded("the model cannot run on this input"):
+        with reworded("the model cannot run on this input"):
             results = self.native.run(None, {name: arrays[name] for name in self.inputs})
         return dict(zip(self.outputs, results, strict=True))
 
@@ -173,7 +173,7 @@ def file_session(path: str | os.PathLike[str], settings: Settings) -> Session:
         raise NetcError(f"cannot read {path}: there is no such file")
     if not os.access(path, os.R_OK):
         raise NetcError(f"cannot read {path}: permission denied")
-    with _reworded(f"{path} is damaged, or no ONNX model that this ONNX Runtime can load"):
+    with reworded(f"{path} is damaged, or no ONNX model that this ONNX Runtime can load"):
         return Session(Path(path), settings)
 
 
@@ -183,7 +183,7 @@ def graph_session(graph: Graph, weights: Mapping[str, np.ndarray], settings: Set
     # Through a file, so that the weights are in memory only once, and may pass 2 GiB.
     with scratch_folder() as folder:
         write_model(graph, weights, path := folder / "model.onnx")
-        with _reworded(f"ONNX Runtime cannot load `{graph.name}`"):
+        with reworded(f"ONNX Runtime cannot load `{graph.name}`"):
             return Session(path, settings)
 
 
@@ -252,7 +252,7 @@ class Call:
                 self._binding.bind_cpu_input(name, array)
 
     def run(self, arrays: Mapping[str, np.ndarray]) -> None:
-        with _reworded("the model cannot run on this batch"):
+        with reworded("the model cannot run on this batch"):
             self.feed(arrays)
             self._session.native.run_with_iobinding(self._binding)
             for buffer, host in self._fetched:

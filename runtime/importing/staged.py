@@ -6,7 +6,7 @@ import numpy as np
 
 from netc.compiler.importer.onnx_file.model import OnnxModel
 from netc.compiler.importer.onnx_file.stages import stages
-from netc.runtime.backend.session import _reworded, onnxruntime
+from netc.runtime.backend.session import onnxruntime, reworded
 
 
 def run_staged(model: OnnxModel, feeds: Sequence[Mapping[str, np.ndarray]]) -> list[list[np.ndarray]]:
@@ -20,7 +20,7 @@ def run_staged(model: OnnxModel, feeds: Sequence[Mapping[str, np.ndarray]]) -> l
     runs = [dict(feed) for feed in feeds]
     for stage in stages(model):
         weights = {name: stored[name].read() for name in stage.inputs if name in stored}
-        with _reworded(f"ONNX Runtime cannot run {model.path}"):
+        with reworded(f"ONNX Runtime cannot run {model.path}"):
             encoded = stage.encode(model.opset, runs[0] | weights)
             session = onnxruntime.InferenceSession(
                 encoded, options, ["CPUExecutionProvider"], enable_fallback=0

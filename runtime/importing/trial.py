@@ -44,6 +44,9 @@ def largest_difference(
         except NetcError as error:
             refusal = error
             continue
+        for arrays in expected:
+            for index in found.outputs_last:
+                arrays[index] = arrays[index].transpose(0, 3, 1, 2)
         differences = [
             _difference(model, name, a, b)
             for wanted, got in zip(expected, _imported_outputs(net, weights, feeds), strict=True)

@@ -106,9 +106,13 @@ def matmul(a: Term, b: Term) -> Term:
 
 def is_filled(x: Term, value: float) -> bool:
     """Whether all its elements are this number, and no weight."""
-    while x.op in MOVEMENT:
-        x = x.inputs[0]
-    return x.const is not None and not x.const.named and x.const.is_filled(value)
+    pending = [x]
+    for term in pending:
+        if term.op in (*MOVEMENT, "concat") and len(pending) < 64:
+            pending += term.inputs
+        elif term.const is None or term.const.named or not term.const.is_filled(value):
+            return False
+    return True
 
 
 def operand_pairs(x: Term, op: str) -> list[tuple[Term, Term]]:

@@ -16,7 +16,7 @@ from netc.spec.ir.graph import DType
 
 # Arrays up to this size are kept once they are read.
 _KEPT = 1024
-_DOTTED = re.compile(r"[A-Za-z_]\w*(\.\w+)*", re.ASCII)
+_DOTTED = re.compile(r"[A-Za-z_]\w*|\w+(\.\w+)*\.[A-Za-z_]\w*(\.\d+)?", re.ASCII)
 # What exporters call the tensors that they make up: `val_12`, `const_fold_opt__7`, or an operator's name.
 _MADE_UP = re.compile(
     r"[^.]*_\d+|_\w*|view|permute|transpose|t|expand|unsqueeze|squeeze|slice|select|cat|stack|clone|repeat|index"

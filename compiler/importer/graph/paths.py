@@ -12,8 +12,14 @@ def named_path(term: Term) -> Path:
         if const.named and not (term.scope and const.is_uniform):
             parts = const.name.split(".")
             own = len(key.split(".")) if const.name.endswith(f".{key}") else 1
-            return tuple(parts[:-own] or ([] if term.scope else parts))
+            path = tuple(parts[:-own])
+            # Copies of one layer are equal too, and their modules differ only in a number.
+            return term.scope if term.scope and _words(term.scope) == _words(path) else path
     return ()
+
+
+def _words(path: Path) -> list[str]:
+    return ["" if name.isdecimal() else name for name in path]
 
 
 def path_of(term: Term) -> Path:

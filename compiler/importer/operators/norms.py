@@ -28,6 +28,11 @@ def batch_norm(node: Operands) -> Term:
         if not x.static:
             raise Unsupported("in training mode")
         return _affine(node, _standardized(x, [0, *range(2, x.rank)], eps), True)
+    if not all(operand.static for operand in node.all()[1:]):
+        # Keras's layer norm computes the statistics first, and then hands them to this operator.
+        mean, variance = (reshape(node[index], node[index].shape + (1,) * (x.rank - 2)) for index in (3, 4))
+        y = elementwise("/", elementwise("-", x, mean), call("sqrt", elementwise("+", variance, eps)))
+        return _affine(node, y, True)
     names = ("weight", "bias", "running_mean", "running_var")
     weights = {name: node.weight(index) for index, name in enumerate(names, 1)}
     return call("batchnorm", x, weights=weights, eps=eps, momentum=round(1 - node.get("momentum", 0.9), 6))

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from netc.compiler.importer.graph.building import cut, elementwise, operand_pairs, swap_last
+from netc.compiler.importer.graph.building import cut, elementwise, operand_pairs, swap_last, transpose
 from netc.compiler.importer.graph.constants import Const
 from netc.compiler.importer.graph.evaluation import MOVEMENT
 from netc.compiler.importer.graph.paths import common_path, path_of
@@ -96,16 +96,36 @@ def _before_heads(x: Term) -> _Part | None:
     return None
 
 
-def joined_heads(term: Term, uses: Uses) -> Term | None:
-    if term.op != "reshape" or (moved := term.inputs[0]).op != "transpose" or uses[moved] > 1:
+def _heads_before(x: Term, uses: Uses) -> Term | None:
+    """The attention on [N, heads, T, depth] that x is the result of, reshaped and transposed."""
+    for layer, *steps in runs_back(x, ("reshape", "transpose")):
+        if layer.op == "dot_attention" and layer.rank == 4:
+            return layer if all(uses[term] <= 1 for term in (layer, *steps[:-1])) else None
+    return None
+
+
+def batch_first_result(term: Term, uses: Uses) -> Term | None:
+    """PyTorch's own attention makes its last product with time first."""
+    if (
+        term.op != "transpose"
+        or term.settings["order"] != [1, 0, 2]
+        or (dense := term.inputs[0]).op != "dense"
+    ):
         return None
-    layer = moved.inputs[0]
-    if layer.op != "dot_attention" or moved.settings["order"] != [0, 2, 1, 3] or uses[layer] > 1:
+    is_last_product = uses[dense] == 1 and _heads_before(dense.inputs[0], uses)
+    return dense.but(transpose(dense.inputs[0], [1, 0, 2])) if is_last_product else None
+
+
+def joined_heads(term: Term, uses: Uses) -> Term | None:
+    if term.rank != 3 or (layer := _heads_before(term, uses)) is None:
+        return None
+    batch, heads, steps, depth = layer.shape
+    if term.shape != (batch, steps, heads * depth) or (found := probe(layer, term)) is None:
         return None
     parts = [part for part in map(_before_heads, layer.inputs) if part]
-    if len(parts) != 3 or term.rank != 3 or term.shape[:2] != moved.shape[:2]:
+    if len(parts) != 3 or not np.array_equal(found[0].transpose(0, 2, 1, 3).ravel(), found[1].ravel()):
         return None
-    return layer.but(*[cut(part.sequence, 2, part.start, part.stop) for part in parts], heads=layer.shape[1])
+    return layer.but(*[cut(part.sequence, 2, part.start, part.stop) for part in parts], heads=heads)
 
 
 def _projections(layer: Term, uses: Uses) -> list[Term]:

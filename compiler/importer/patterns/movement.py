@@ -30,34 +30,44 @@ def whole_gather(term: Term, uses: Uses) -> Term | None:
 
 
 def one_transpose(term: Term, uses: Uses) -> Term | None:
-    """Reshapes and transposes that together only reorder the axes."""
+    """Steps that together only reorder the axes: reshapes and transposes, or a join of a tensor's parts."""
     if term.op in ("reshape", "transpose") and term.inputs[0].op == term.op:
         x = term.inputs[0]
         return reshape(x, term.shape) if term.op == "reshape" else transpose(x, term.settings["order"])
-    for source, *_ in reversed(list(runs_back(term, ("reshape", "transpose")))[1:]):
-        if sorted(map(str, source.shape)) != sorted(map(str, term.shape)):
-            continue
-        if (found := probe(source, term)) is None:
-            continue
-        numbered, moved = found
-        # An axis is known by its size, and by how far apart its first two elements are.
-        before, after = (
-            [(size, int(x[(0,) * axis + (min(1, size - 1),)].flat[0])) for axis, size in enumerate(x.shape)]
-            for x in (np.atleast_1d(numbered), np.atleast_1d(moved))
-        )
-        if source.rank and sorted(before) == sorted(after):
-            free = list(range(source.rank))
-            order = [free.pop([before[axis] for axis in free].index(key)) for key in after]
-            if np.array_equal(numbered.transpose(order), moved):
+    if term.op == "concat":
+        runs = list(runs_back(term.inputs[0], ("reshape", "transpose", "select")))
+    else:
+        runs = list(runs_back(term, ("reshape", "transpose")))[1:]
+    for source, *_ in reversed(runs):
+        if source.rank and sorted(map(str, source.shape)) == sorted(map(str, term.shape)):
+            found = probe(source, term)
+            if found and (order := _order(*found)):
                 return transpose(source, order)
     return None
 
 
+def _order(numbered: np.ndarray, moved: np.ndarray) -> list[int] | None:
+    # An axis is known by its size, and by how far apart its first two elements are.
+    before, after = (
+        [(size, int(x[(0,) * axis + (min(1, size - 1),)].flat[0])) for axis, size in enumerate(x.shape)]
+        for x in (numbered, moved)
+    )
+    if sorted(before) != sorted(after):
+        return None
+    free = list(range(numbered.ndim))
+    order = [free.pop([before[axis] for axis in free].index(key)) for key in after]
+    return order if np.array_equal(numbered.transpose(order), moved) else None
+
+
 def selections(term: Term, uses: Uses) -> Term | None:
-    """A slice of one position whose axis is then dropped; and a choice among one."""
+    """One position along an axis, in its shortest form."""
     x = term.inputs[0] if term.inputs else term
     if term.op == "select" and x.shape[term.settings["axis"]] == 1:
         return reshape(x, term.shape)
+    if term.op == "select" and x.op == "transpose":
+        rest = list(x.settings["order"])
+        axis = rest.pop(term.settings["axis"])
+        return term.but(x.inputs[0], axis=axis) if rest == sorted(rest) else None
     if term.op == "reshape" and x.op == "slice":
         axis, start = x.settings["axis"], x.settings["start"]
         if x.shape[axis] == 1 and term.shape == x.shape[:axis] + x.shape[axis + 1 :]:

@@ -4,10 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from netc.compiler.importer.graph.building import operand_pairs, reshape
+from netc.compiler.importer.graph.building import operand_pairs, reshape, transpose
 from netc.compiler.importer.graph.constants import Const, filled
 from netc.compiler.importer.graph.terms import Term, Uses, call, is_symbolic, place
 from netc.compiler.importer.operators.spatial import short_pad
+from netc.spec.ir import dims
 
 _CONVOLUTIONS = ("conv", "conv_transpose")
 _NORMS = ("layernorm", "rmsnorm", "instancenorm", "groupnorm", "batchnorm")
@@ -18,8 +19,8 @@ def _per_feature(layer: Term, operand: Term) -> Const | None:
     const = operand.const
     if const is None or const.symbolic or const.dtype != "float32":
         return None
-    # A table of positions or a class token is no bias, whatever its shape.
-    if const.named and len(const.source.shape) > 1:
+    # It would lose its name or its shape.
+    if const.named and "." in const.name and len(const.source.shape) > 1:
         return None
     axes = [layer.rank - 1] if layer.op == "dense" else layer.settings.get("axis", [1])
     if const.shape != tuple(size if axis in axes else 1 for axis, size in enumerate(layer.shape)):
@@ -38,6 +39,13 @@ def _is_unset(layer: Term, key: str) -> bool:
 
 def biases(term: Term, uses: Uses) -> Term | None:
     for layer, operand in operand_pairs(term, "+"):
+        # TensorFlow's 1-D convolution is a 2-D one between two reshapes.
+        if layer.op == "reshape" and (conv := layer.inputs[0]).op == "conv" and uses[layer] == 1:
+            is_per_channel = operand.const and dims.product(operand.shape) == conv.shape[1]
+            if is_per_channel and conv.shape[:2] == layer.shape[:2] == (term.shape[0], operand.shape[1]):
+                per_channel = reshape(operand, (1, conv.shape[1], *[1] * (conv.rank - 2)))
+                better = biases(call("+", conv, per_channel), uses)
+                return reshape(better, term.shape) if better else None
         if layer.op not in ("dense", *_CONVOLUTIONS, *_NORMS) or layer.op == "rmsnorm" or uses[layer] > 1:
             continue
         if not layer.weights or (bias := _per_feature(layer, operand)) is None:
@@ -93,6 +101,13 @@ def dense_on_rows(term: Term, uses: Uses) -> Term | None:
         and dense.inputs[0].op == "reshape"
     ):
         return dense.but(reshape(dense.inputs[0], (*term.shape[:-1], dense.inputs[0].shape[1])))
+    return None
+
+
+def dense_before_transpose(term: Term, uses: Uses) -> Term | None:
+    """PyTorch's attention and recurrent layers put time first. A dense layer does not mind."""
+    if term.op == "dense" and (x := term.inputs[0]).op == "transpose" and x.settings["order"] == [1, 0, 2]:
+        return transpose(term.but(x.inputs[0]), [1, 0, 2])
     return None
 
 

@@ -1,5 +1,6 @@
 """Decides how each constant is kept: written into the spec, or stored with the weights."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -7,13 +8,13 @@ import numpy as np
 
 from netc.compiler.importer.graph.building import concat, elementwise, reshape
 from netc.compiler.importer.graph.constants import Const
-from netc.compiler.importer.graph.paths import path_of
+from netc.compiler.importer.graph.paths import named_path, path_of
 from netc.compiler.importer.graph.sizes import Ratio
 from netc.compiler.importer.graph.terms import OPERATORS, Rule, Term, Uses, call, constant, in_order, rewrite
 from netc.compiler.importer.text.names import identifier, unused
 from netc.spec.support.errors import NetcError
 
-# Constants of up to this many numbers are written out.
+# Constants of up to this many numbers are written out, and half as many if they may be weights.
 _WRITTEN = 8
 # Those of up to this many may be stored several times.
 _COPIED = 200_000
@@ -52,7 +53,11 @@ def constants() -> Rule:
                 Term("*", [ones, constant([size], const.dtype)], {}, ones.types) for size in const.array.flat
             ]
             return reshape(concat([_without_ratios(part) or part for part in parts], 0), const.shape)
-        if const.size <= _WRITTEN and not const.named and not np.isnan(const.array).any():
+        if (
+            const.size <= (_WRITTEN // 2 if const.learned else _WRITTEN)
+            and not const.named
+            and not np.isnan(const.array).any()
+        ):
             return None
         if const.named and all(view == "reshape" for view, _ in const.views):
             const = const.reshaped(const.source.shape or (1,))
@@ -109,7 +114,12 @@ def share_layers(outputs: Sequence[Term], taken: Sequence[str]) -> tuple[list[Te
         matrix = next(iter(term.weights.values()))
         # Exporters also merge weights that only happen to be equal, as all are before training.
         if matrix.name and not matrix.is_uniform:
-            groups.setdefault((term.op, *[const.name for const in term.weights.values()]), []).append(term)
+            key = (
+                term.op,
+                named_path(term) or _first_call(term),
+                *[const.name for const in term.weights.values()],
+            )
+            groups.setdefault(key, []).append(term)
     shared: dict[str, Term] = {}
     names: dict[int, str] = {}
     for first, *others in groups.values():
@@ -130,6 +140,11 @@ def share_layers(outputs: Sequence[Term], taken: Sequence[str]) -> tuple[list[Te
         return y
 
     return rewrite(outputs, rule), shared
+
+
+def _first_call(term: Term) -> str:
+    """PyTorch calls the second use of the module `fc` "fc_1"."""
+    return re.sub(r"_\d+\b", "", ".".join(term.scope or ()))
 
 
 def _reads_back(embedding: Term, term: Term) -> bool:
