@@ -16,7 +16,8 @@ import time
 from pathlib import Path
 
 EXPORT = """import sys, timm, torch
-torch.onnx.export(timm.create_model("resnet50").eval(), (torch.zeros(1, 3, 224, 224),), sys.argv[1], dynamo=False)
+model = timm.create_model("resnet50").eval()
+torch.onnx.export(model, (torch.zeros(1, 3, 224, 224),), sys.argv[1], dynamo=False)
 """
 PLAIN = """import sys, numpy, onnxruntime
 session = onnxruntime.InferenceSession(sys.argv[1], providers=["CPUExecutionProvider"])

@@ -10,7 +10,7 @@ layout, until it meets its inverse and both vanish:
 from collections.abc import Sequence
 from dataclasses import replace
 
-from netc.compiler.importer.graph.building import inverse, transpose
+from netc.compiler.importer.graph.building import inverse, reshape, transpose
 from netc.compiler.importer.graph.evaluation import ELEMENTWISE, REDUCTIONS
 from netc.compiler.importer.graph.terms import Term, Uses, in_order, is_symbolic, rewrite
 
@@ -55,6 +55,9 @@ def _sink(term: Term, uses: Uses) -> Term | None:
         return None
     if term.op == "transpose":
         return transpose(term.inputs[0], term.settings["order"])
+    # With one channel, the two layouts differ only in shape.
+    if term.op == "reshape" and term.inputs[0].shape[-1] == 1:
+        return reshape(term.inputs[0].inputs[0], term.shape)
     if any(x.const is None and x.settings.get("order") != order for x in term.inputs):
         return None
     settings = dict(term.settings)

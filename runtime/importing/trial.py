@@ -37,6 +37,9 @@ def largest_difference(
     refusal = NetcError(f"cannot import {model.path}: none of the sizes that were tried fits it")
     for pair in _size_pairs(net):
         feeds = [_feed(net, [*net.ranges, *stated], sizes, run) for run, sizes in enumerate(pair)]
+        # The file has no other size to try, so one batch with an example from each run will do.
+        if found.freed_batch and len(net.symbols) == 1:
+            feeds = [{name: np.concatenate([feed[name][:1] for feed in feeds]) for name in net.inputs}]
         try:
             expected = _original_outputs(
                 model, found, [_as_original(model, found, feed, colors) for feed in feeds]

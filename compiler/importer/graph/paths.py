@@ -14,7 +14,8 @@ def named_path(term: Term) -> Path:
             own = len(key.split(".")) if const.name.endswith(f".{key}") else 1
             path = tuple(parts[:-own])
             # Copies of one layer are equal too, and their modules differ only in a number.
-            return term.scope if term.scope and _words(term.scope) == _words(path) else path
+            scope = term.scope or ()
+            return scope + path[len(scope) :] if _words(scope) == _words(path[: len(scope)]) else path
     return ()
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from netc.compiler.importer.graph.building import elementwise, operand_pairs
+from netc.compiler.importer.graph.building import elementwise, is_filled, operand_pairs
 from netc.compiler.importer.graph.evaluation import ARITHMETIC, COMPARISONS, FUNCTIONS
 from netc.compiler.importer.graph.terms import Rule, Term, Uses, call, constant
 
@@ -27,7 +27,9 @@ def neutral_numbers(term: Term, uses: Uses) -> Term | None:
     if neutral is None:
         return None
     for x, number in operand_pairs(term, term.op)[: 1 if term.op in ("-", "/", "**") else 2]:
-        if number.number == neutral and x.types == term.types:
+        if x.types == term.types and (
+            number.number == neutral or (not number.const and is_filled(number, neutral))
+        ):
             return x
     return None
 
