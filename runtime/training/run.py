@@ -109,15 +109,17 @@ def prepare_run(
     both = [each for each in (sets.data, sets.val) if each]
     # An example may be too small for a kernel.
     sizes = [_least_sizes(each, net) for each in both]
-    sized = [net.with_sizes(each) for each in sizes]
-    _refuse_idle_augmentation(net, sized[0])
+    for each in sizes:
+        net.require_sizes(each)
+    if not sets.data.sequences:
+        _refuse_idle_augmentation(net, net.with_sizes(sizes[0]))
     metadata = sets.metadata
     if color_nodes(net):
         colors = ranks.first(lambda: measure_colors(net, setup.initial, sets.data, setup.engine))
         metadata = replace(metadata, colors=colors)
     split = None
     if setup.frozen and sizes[0] == sizes[-1] and not any(each.sequences for each in both):
-        split = split_backbone(with_colors(sized[-1], metadata.colors), setup.frozen)
+        split = split_backbone(with_colors(net.with_sizes(sizes[0]), metadata.colors), setup.frozen)
     served = sizes[-1]
     if sets.data.keys is not None and metadata.preprocessing:
         served = dict(zip(FREED_SIZES, metadata.preprocessing.size, strict=True))
