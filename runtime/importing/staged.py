@@ -14,7 +14,7 @@ def run_staged(model: OnnxModel, feeds: Sequence[Mapping[str, np.ndarray]]) -> l
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.enable_cpu_mem_arena = options.enable_mem_pattern = False
+    options.enable_mem_pattern = False
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     stored = model.graph.initializers | model.graph.literals
     runs = [dict(feed) for feed in feeds]
