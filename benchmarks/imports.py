@@ -29,7 +29,7 @@ edgenext_xx_small* coatnet_nano_rw_224*
 HELD_OUT = """
 cait_xxs24_224 dla34* dpn68 efficientformer_l1* fastvit_t8 focalnet_tiny_srf gcvit_xxtiny hrnet_w18_small
 maxvit_pico_rw_256 nest_tiny pit_ti_224* repvgg_a0* rexnet_100 skresnet18* twins_svt_small visformer_tiny*
-volo_d1_224 crossvit_tiny_240 eva02_tiny_patch14_224* mambaout_femto sequencer2d_s halonet26t
+volo_d1_224* crossvit_tiny_240 eva02_tiny_patch14_224* mambaout_femto sequencer2d_s halonet26t*
 coat_lite_tiny* efficientvit_b0
 """
 TOLERANCE = 1e-4

@@ -1,6 +1,5 @@
 """Gives the net a target and a loss, and a classifier the setting `classes`. A file holds none of them."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -33,13 +32,12 @@ class Setting:
 
 class Objective(NamedTuple):
     kind: Kind
-    outputs: list[Term]
+    output: Term
     loss: Term
 
 
-def objective(outputs: Sequence[Term], index: int, task: Task | None, kind: Kind | None) -> Objective:
-    """For `outputs[index]`. `task` is what netc's own files state, and `kind` what the user says."""
-    y = outputs[index]
+def objective(y: Term, task: Task | None, kind: Kind | None) -> Objective:
+    """For the output y. `task` is what netc's own files state, and `kind` what the user says."""
     last = y.inputs[0] if y.op == "reshape" and y.inputs[0].op in _ACTIVATIONS else y
     stated = kind or (task.kind if task and task.target else None)
     activation = last if last.op in _ACTIVATIONS and stated in (None, _ACTIVATIONS[last.op]) else None
@@ -70,7 +68,7 @@ def objective(outputs: Sequence[Term], index: int, task: Task | None, kind: Kind
             loss = place(call(name, logits, target, **settings), ())
         except (Problem, ValueError, TypeError):
             continue
-        return Objective(stated, [*outputs[:index], y, *outputs[index + 1 :]], loss)
+        return Objective(stated, y, loss)
     raise NetcError(f"the model's output does not fit the loss {name}", f"choose another {option('task')}")
 
 
@@ -90,11 +88,14 @@ def _ends_in_head(logits: Term) -> bool:
     return False
 
 
-def with_classes(logits: Term) -> tuple[int, list[Term]] | None:
-    """Gives the layers that make the logits the width `classes`, in place. Returns its value, and them."""
+def with_classes(logits: Term) -> tuple[int | None, list[Term]]:
+    """Gives the layers that make the logits the width `classes`, in place. Returns its value, and them.
+
+    Where other layers depend on that width, there is no such setting.
+    """
     axis = class_axis(logits.shape)
     if axis is None or not isinstance(classes := logits.shape[axis], int):
-        return None
+        return None, []
     heads, between = [], {logits}
     terms = in_order([logits])
     for term in reversed(terms):
@@ -106,9 +107,9 @@ def with_classes(logits: Term) -> tuple[int, list[Term]] | None:
         elif term.op in _ANY_WIDTH:
             between.update(x for x in term.inputs if x.number is None)
         else:
-            return None
+            return None, []
     if any(x in between for term in terms if term not in between for x in term.operands):
-        return None
+        return None, []
     for head, setting in heads:
         head.settings = head.settings | {setting: Setting("classes")}
     return classes, [head for head, _ in reversed(heads)]

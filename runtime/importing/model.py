@@ -7,10 +7,10 @@ from typing import NamedTuple, cast, get_args
 
 import numpy as np
 
-from netc.compiler.importer.decompile import Wishes, decompile
+from netc.compiler.importer.decompile import Hints, decompile
 from netc.compiler.importer.graph.constants import Const
 from netc.compiler.importer.onnx_file.model import OnnxModel, read_model
-from netc.runtime.importing.trial import largest_difference
+from netc.runtime.importing.trial import Original, largest_difference
 from netc.runtime.schema.metadata import ANY, Metadata
 from netc.runtime.schema.scaling import Scaling
 from netc.runtime.weights.loading import Weights
@@ -50,16 +50,17 @@ def import_model(
     model = read_model(path)
     metadata = _metadata(model, colors)
     numbers = (colors.mean, colors.std) if colors and colors.mean else None
-    found = decompile(model, Wishes(settings, numbers, cast(Kind | None, task), metadata.task))
+    found = decompile(model, Hints(settings, numbers, cast(Kind | None, task), metadata.task))
     try:
         net = load_text(found.text)
     except SpecError as error:
-        raise NetcError(f"cannot import {path}: {error.diagnostics[0].message}") from error
+        first = next(each for each in error.diagnostics if each.severity == "error")
+        raise NetcError(f"cannot import {path}: {first.message}") from error
     weights = Weights(net, 0, _Reader(found.weights), {name: name for name in found.weights}, metadata)
     assert not weights.drawn, weights.drawn
-    difference = largest_difference(model, found, net, weights, colors, metadata.ranges)
-    notes = found.remarks + ["The file's batch of 1 is now N."] * found.freed_batch
-    rest = {name: value for name, value in settings.items() if name not in found.fixed_sizes}
+    difference = largest_difference(Original(model, found.changes, numbers, metadata.ranges), net, weights)
+    notes = found.remarks + ["The file's batch of 1 is now N."] * found.changes.freed_batch
+    rest = {name: value for name, value in settings.items() if name not in found.changes.fixed_sizes}
     return Imported(net.rebuild(rest) if rest else net, weights, found.text, notes, found.heads, difference)
 
 

@@ -39,9 +39,8 @@ class _Instance(NamedTuple):
     gaps: list[tuple[str, Any]]
 
 
-def fold_blocks(outputs: Sequence[Term], taken: Sequence[str]) -> tuple[list[Term], dict[str, str]]:
-    """The outputs with blocks in place of modules, and each block's definition by its name."""
-    outputs = list(outputs)
+def fold_blocks(outputs: Sequence[Term], taken: Sequence[str]) -> dict[str, str]:
+    """Puts calls of blocks in place of modules, and gives each block's definition by its name."""
     definitions: dict[str, str] = {}
     heights: dict[Path, int] = {}
     for term in in_order(outputs):
@@ -53,14 +52,16 @@ def fold_blocks(outputs: Sequence[Term], taken: Sequence[str]) -> tuple[list[Ter
             gaps: list[tuple[str, Any]] = []
             text = _statements(module, [*taken, *definitions], _recorder(gaps))
             groups.setdefault(re.sub(r"\s+", " ", "".join(text)), []).append(_Instance(module, gaps))
-        calls: dict[int, Term] = {}
+        calls: dict[Term, Term] = {}
         for instances in groups.values():
             first = instances[0].module
             if len(instances) > 1 or (_forks(first) and first.path[-1][-1].isdigit()):
                 name = _block_name(first, [*taken, *definitions])
                 definitions[name] = _define(name, instances, [*taken, *definitions], calls)
-        outputs = _with_calls(outputs, calls)
-    return outputs, definitions
+        # A module's result turns into the call, so that its readers need no change.
+        for result, call in calls.items():
+            vars(result).update(vars(call))
+    return definitions
 
 
 def _recorder(gaps: list[tuple[str, Any]]) -> Spell:
@@ -72,15 +73,7 @@ def _recorder(gaps: list[tuple[str, Any]]) -> Spell:
     return spell
 
 
-def _with_calls(outputs: list[Term], calls: dict[int, Term]) -> list[Term]:
-    """Each module's result becomes the call of its block, in place."""
-    for term in in_order(outputs):
-        if block := calls.get(id(term)):
-            vars(term).update(vars(block))
-    return outputs
-
-
-def _modules(outputs: list[Term], paths: set[Path]) -> Iterator[_Module]:
+def _modules(outputs: Sequence[Term], paths: set[Path]) -> Iterator[_Module]:
     """Those that could be blocks: they have an input, a few steps and one result."""
     terms = in_order(outputs)
     order, aside = {term: index for index, term in enumerate(terms)}, before_weights(terms)
@@ -151,7 +144,7 @@ def _all_setting_names() -> set[str]:
     return {"depth", "factor", "number", *[name for layer in LAYERS.values() for name in layer.model_fields]}
 
 
-def _define(name: str, instances: list[_Instance], taken: Sequence[str], calls: dict[int, Term]) -> str:
+def _define(name: str, instances: list[_Instance], taken: Sequence[str], calls: dict[Term, Term]) -> str:
     """The block's text. The call that stands for each module is added to `calls`."""
     first = instances[0].module
     tensors = _tensor_names(first)
@@ -173,7 +166,7 @@ def _define(name: str, instances: list[_Instance], taken: Sequence[str], calls: 
         given |= dict(zip(list(tensors.values())[1:], module.reads[1:], strict=True))
         weights = weights_under(module.path, module.terms)
         scope = module.path if weights else module.path[:-1]
-        calls[id(module.terms[-1])] = Term(
+        calls[module.terms[-1]] = Term(
             name, module.reads[:1], given, module.terms[-1].types, weights, scope=scope
         )
     parameters = ", ".join([*settings, *list(tensors.values())[1:]])
