@@ -30,7 +30,7 @@ from netc.runtime.weights.renames import Renames
 from netc.spec.support.errors import NetcError
 from netc.spec.support.options import OptionError, option
 from netc.training_graph import chosen_optimizer
-from netc.views.training_run import RunView
+from netc.views.training.run import RunView
 
 Which = Literal["last", "best", "raw"]
 

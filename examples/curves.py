@@ -7,7 +7,7 @@ import json
 import sys
 from pathlib import Path
 
-from netc.views.report_chart import BLUE, HEIGHT, ORANGE, WIDTH, Curve, chart
+from netc.views.training.chart import BLUE, HEIGHT, ORANGE, WIDTH, Curve, chart
 
 KEYS = {"loss": ("training", BLUE), "val_loss": ("held out", ORANGE)}
 

@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from netc.views.report_text import scores_text
+    from netc.views.training.metrics_text import scores_text
 
     scores = model_from(args.models, args, **chosen(args, *ENGINE_OPTIONS))._score(
         args.data, args.split, args.batch

@@ -116,7 +116,7 @@ def _train(args: argparse.Namespace, ranks: Ranks) -> None:
             data = open_data(args.data, args.labels and read_labels(args.labels))
             pool.submit(data.__getitem__, data.training or "")
         from netc.trainer import Trainer
-        from netc.views.report_text import metrics_line
+        from netc.views.training.metrics_text import metrics_line
 
         trainer = Trainer(net, **chosen(args, *_TRAINER_OPTIONS), ranks=ranks)
     history = trainer.fit(data, **chosen(args, *_FIT_OPTIONS))

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from netc.spec.diagnostics.render import printable
 from netc.spec.ir.net import CheckedNet
 from netc.spec.support.errors import NetcError
+from netc.spec.support.options import option
 from netc.views.diagram import Box, Diagram, Frame, Kind
 
 # Graphviz's layout takes minutes beyond this.
@@ -50,12 +51,12 @@ def picture(diagram: Diagram, format: str, horizontal: bool = False) -> bytes:
         raise NetcError(
             "drawing a picture needs Graphviz's `dot`, which is not on the PATH",
             "install it (`apt install graphviz`, `brew install graphviz` or `winget install graphviz`), "
-            "or use `--format mermaid` or `--format dot`, which need nothing",
+            f"or use {option('format', 'mermaid')} or {option('format', 'dot')}, which need nothing",
         )
     if len(diagram.arrows) > _MOST_ARROWS:
         raise NetcError(
             f"the drawing has {len(diagram.arrows):,} arrows, past the limit of {_MOST_ARROWS:,}",
-            "lower `--depth`, choose a `--block`, or use `--format dot`",
+            f"lower {option('depth')}, choose a {option('block')}, or use {option('format', 'dot')}",
         )
     result = subprocess.run(
         [program, f"-T{format}"], input=dot(diagram, horizontal).encode(), capture_output=True
@@ -63,7 +64,7 @@ def picture(diagram: Diagram, format: str, horizontal: bool = False) -> bytes:
     if result.returncode:
         raise NetcError(
             f"Graphviz could not draw this net as {format.upper()}",
-            "try another `--depth`, or run `dot` yourself on the result of `--format dot`",
+            f"try another {option('depth')}, or run `dot` on the result of {option('format', 'dot')}",
         )
     return result.stdout
 

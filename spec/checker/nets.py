@@ -26,6 +26,7 @@ from netc.spec.ir.graph import Node, Value, trace
 from netc.spec.ir.net import CheckedNet, Step
 from netc.spec.ir.primitives.scan import all_nodes
 from netc.spec.support.errors import NetcError
+from netc.spec.support.options import setting
 from netc.spec.syntax import ast
 from netc.spec.syntax.parser import parse_expression
 
@@ -131,7 +132,7 @@ def _run(
                 value = evaluator.evaluate(expr, Env(module, scope, {}))
             arguments.append(Given(parameter, value, parameter.span))
         elif default is None:
-            help = f"pass `--set {parameter.text}=...`, or name a variant: `net mine = {name.text}(...)`"
+            help = f"pass `{setting(parameter.text)}`, or name a variant: `net mine = {name.text}(...)`"
             raise Problem(
                 "missing-setting", f"`{name.text}` is a template, and needs `{parameter.text}`", help
             )

@@ -14,6 +14,7 @@ from typing import NamedTuple, TypeAlias
 from netc.spec.diagnostics import limits
 from netc.spec.diagnostics.diagnostic import Problem, past_limit
 from netc.spec.diagnostics.source import Span
+from netc.spec.support.options import setting
 
 # A product of this many sizes above 1 is past the limit on integers.
 _HIGHEST_POWER = 63
@@ -183,7 +184,7 @@ def fixed(size: Dim, decides: str) -> int:
 
 def not_fixed(size: Symbolic, decides: str, span: Span | None = None) -> Problem:
     unknown = sorted(size.names)[:4]
-    options = " ".join(f"--set {name}=..." for name in unknown)
+    options = " ".join(setting(name) for name in unknown)
     help = f"give {' and '.join(unknown)} a number in the net's input, or pass `{options}`"
     return Problem("symbolic-size", f"the symbolic size {size} cannot decide {decides}", help, span=span)
 

@@ -18,7 +18,7 @@ from training_samples import (
 import netc
 from netc.runtime.inference.scores import Scores
 from netc.spec.ir.task import Task
-from netc.views.report_chart import Curve, chart
+from netc.views.training.chart import Curve, chart
 
 torch = pytest.importorskip("torch")
 F = torch.nn.functional

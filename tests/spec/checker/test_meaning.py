@@ -213,7 +213,7 @@ def test_a_template_is_checked_through_its_variants():
         (f"net a {BODY} net b {BODY}", None, "several nets: a, b"),
         ("block a = relu", None, "defines no net"),
         (f"net first {BODY}", "frist", "did you mean `first`"),
-        (f"net t(k) {BODY}", None, "--set k="),
+        (f"net t(k) {BODY}", None, "pass `k="),
     ],
 )
 def test_the_net_to_build_must_be_clear(text, name, words):

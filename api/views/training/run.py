@@ -16,9 +16,9 @@ from netc.spec.diagnostics.render import printable
 from netc.spec.ir.dims import show
 from netc.spec.support.files import atomic
 from netc.spec.support.options import option
-from netc.views.report import Report
 from netc.views.text import counted
-from netc.views.training_progress import watching
+from netc.views.training.progress import watching
+from netc.views.training.report import Report
 
 _SHOWN_CLASSES = 10
 

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from netc.runtime.inference.scores import Scores, class_names
 from netc.runtime.training.storage.progress import Progress
-from netc.views.report_chart import BLUE, GREY, ORANGE, PALE_BLUE, Curve, chart, smoothed
-from netc.views.report_text import (
+from netc.views.training.chart import BLUE, GREY, ORANGE, PALE_BLUE, Curve, chart, smoothed
+from netc.views.training.metrics_text import (
     LABEL_COLUMNS,
     METRIC_NAMES,
     duration,

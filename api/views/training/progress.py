@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from netc.runtime.training.loop import Loop, Watcher
 from netc.runtime.training.storage.progress import Progress
-from netc.views.report_text import duration, metrics_line, show_metric
+from netc.views.training.metrics_text import duration, metrics_line, show_metric
 
 if TYPE_CHECKING:
     from rich.progress import Progress as RichProgress
