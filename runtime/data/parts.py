@@ -106,7 +106,9 @@ def _named_parts(folder: Path, classes: Collection[str]) -> dict[str, Callable[[
         if part := _part_of(entry.name if entry.is_dir() else entry.stem):
             found.setdefault(part[0], {}).setdefault(part[1] * 2 + entry.is_file(), []).append(entry)
     best = {part: ranked[min(ranked)] for part, ranked in found.items()}
-    if "train" in best and (len(best) > 1 or len(folders) <= 1) and not _is_class_folder(best["train"][0]):
+    only_parts = len(best) > 1 and all(_part_of(entry.name) for entry in folders)
+    has_train = "train" in best and not _is_class_folder(best["train"][0])
+    if only_parts or (has_train and (len(best) > 1 or len(folders) <= 1)):
         for first, *others in best.values():
             if others:
                 raise NetcError(
@@ -114,6 +116,11 @@ def _named_parts(folder: Path, classes: Collection[str]) -> dict[str, Callable[[
                     f"give one as {option('data')}, and the validation data as {option('val')}",
                 )
         return {part: partial(read_source, _unwrapped(paths[0])) for part, paths in best.items()}
+    if has_train and sum(entry.is_dir() for entry in entries_of(best["train"][0])) > 1:
+        raise NetcError(
+            f"`{best['train'][0].name}` in {folder} could be a class or the training part",
+            f"give that folder as {option('data')}, or list the classes in {option('labels', 'FILE')}",
+        )
     _refuse_unnamed_parts(folder, folders)
     return {}
 

@@ -45,6 +45,15 @@ def test_folders_that_hold_the_same_folders_are_classes_only_if_named(user):
     assert user.scores("data")["classes"] == ["north", "south"]
 
 
+def test_a_part_is_never_taken_for_a_class(user):
+    save_photos("flat", pixels(8), ["train", "test"] * 4)
+    assert "not in class folders" in user.train(PICTURES, "flat", fails=True)
+    save_photos("data/Training", pixels(8), PETS)
+    save_photos("data/to_predict", pixels(2))
+    assert "a class or the training part" in user.train(PICTURES, "data", fails=True)
+    assert "(bus, train)" in user.train(PICTURES, save_photos("vehicles", pixels(8), ["bus", "train"] * 4))
+
+
 def test_numbered_folders_take_the_given_names(user):
     Path("names.txt").write_text("zebra\nant\n")
     user.train(PICTURES, save_photos("data", pixels(12), [0] * 9 + [1] * 3), "--labels", "names.txt")
