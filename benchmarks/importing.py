@@ -7,6 +7,7 @@ is the median of its runs. It needs Linux.
 """
 
 import argparse
+import glob
 import os
 import statistics
 import subprocess
@@ -53,7 +54,8 @@ def main() -> None:
             "plain session": ["-c", PLAIN, model],
         }
         rounds = [[measure(arguments) for arguments in contestants.values()] for _ in range(args.repeats)]
-        print(f"{Path(model).name}: {os.path.getsize(model) / 1e6:.0f} MB\n")
+        size = sum(os.path.getsize(file) for file in glob.glob(f"{glob.escape(model)}*"))
+        print(f"{Path(model).name}: {size / 1e6:.0f} MB\n")
     print("| | Seconds | CPU seconds | Peak MB |\n|---|---|---|---|")
     for name, runs in zip(contestants, zip(*rounds, strict=True), strict=True):
         seconds, cpu, megabytes = map(statistics.median, zip(*runs, strict=True))

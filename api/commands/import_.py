@@ -52,5 +52,6 @@ def run(args: argparse.Namespace) -> int:
         note(text)
     if files.heads:
         start = shlex.join(["netc", "train", str(files.spec), "--weights", str(files.weights)])
-        note(f"to fine-tune it: {start} {setting('classes', 'K')} {option('fresh', files.heads)} --data ...")
+        head = f"{setting('classes', 'K')} {option('fresh', files.heads)} {option('only', files.heads)}"
+        note(f"to train a new head: {start} {head} --data ...")
     return 0

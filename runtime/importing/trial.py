@@ -1,8 +1,10 @@
 """Runs an imported net and its original on the same random inputs, and refuses the net if they differ."""
 
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
@@ -67,6 +69,26 @@ class Original:
 
 def largest_difference(original: Original, net: CheckedNet, weights: Mapping[str, np.ndarray]) -> float:
     """As a share of each output's largest value, where that is above 1."""
+    with scratch_folder() as folder, ThreadPoolExecutor(1) as meanwhile:
+        written = meanwhile.submit(_write, net, weights, folder / "imported.onnx")
+        samples, expected = _expected(original, net)
+        results = run_staged(written.result(), samples)
+    return max(
+        _difference(f"cannot import {original.model.path}: the imported net's `{name}`", a, b)
+        for wanted, got in zip(expected, results, strict=True)
+        for name, a, b in zip(net.outputs, wanted, got, strict=True)
+    )
+
+
+def _write(net: CheckedNet, weights: Mapping[str, np.ndarray], path: Path) -> OnnxModel:
+    from netc.compiler.onnx.files import write_model
+
+    write_model(pipeline.inference_graph(net), weights, path)
+    return read_model(path)
+
+
+def _expected(original: Original, net: CheckedNet) -> tuple[list[Arrays], Results]:
+    """The first samples that both can take, and what the original makes of them."""
     path = original.model.path
     refusal = NetcError(f"cannot import {path}: none of the sizes that were tried fits it")
     for samples in sample_pairs(net, original.ranges):
@@ -80,22 +102,10 @@ def largest_difference(original: Original, net: CheckedNet, weights: Mapping[str
             continue
         if not any(np.isfinite(array).any() for outputs in expected for array in outputs):
             raise NetcError(f"{path} gives no finite numbers, so its weights are probably damaged")
-        return max(
-            _difference(f"cannot import {path}: the imported net's `{name}`", a, b)
-            for wanted, got in zip(expected, _run_net(net, weights, samples), strict=True)
-            for name, a, b in zip(net.outputs, wanted, got, strict=True)
-        )
+        return samples, expected
     if sizes := " ".join(setting(name) for name in net.symbols if name != net.batch):
         raise NetcError(refusal.message, f"if the model works only at some sizes, fix them: {sizes}")
     raise refusal
-
-
-def _run_net(net: CheckedNet, weights: Mapping[str, np.ndarray], samples: Sequence[Arrays]) -> Results:
-    from netc.compiler.onnx.files import write_model
-
-    with scratch_folder() as folder:
-        write_model(pipeline.inference_graph(net), weights, folder / "imported.onnx")
-        return run_staged(read_model(folder / "imported.onnx"), samples)
 
 
 def _difference(subject: str, expected: np.ndarray, got: np.ndarray) -> float:

@@ -103,6 +103,33 @@ def scatter_nd(node: Operands) -> Term:
     return _gather(both, constant(sources), 0)
 
 
+@operator("Col2Im")
+def col2im(node: Operands) -> Term:
+    """Each pixel gathers the cells of the windows that cover it, and adds them up."""
+    x, image, kernel = node[0], node.integers(1), node.integers(2)
+    count = len(image)
+    strides, dilations = (node.get(name) or [1] * count for name in ("strides", "dilations"))
+    pads = node.get("pads") or [0] * 2 * count
+    windows = [
+        (image[i] + pads[i] + pads[count + i] - dilations[i] * (kernel[i] - 1) - 1) // strides[i] + 1
+        for i in range(count)
+    ]
+    spend(2 * count * (cells := math.prod(kernel + windows)) + math.prod(image) * math.prod(kernel))
+    grid = np.indices(kernel + windows).reshape(2 * count, cells)
+    places = [grid[i] * dilations[i] + grid[count + i] * strides[i] - pads[i] for i in range(count)]
+    inside = np.flatnonzero(
+        np.all([(at >= 0) & (at < size) for at, size in zip(places, image, strict=True)], 0)
+    )
+    # For each pixel and each cell of the kernel: its place in the input, or that of an added zero.
+    sources = np.full((math.prod(image), math.prod(kernel)), cells)
+    sources[np.ravel_multi_index([at[inside] for at in places], image), inside // math.prod(windows)] = inside
+    sources = np.sort(sources)[:, : (sources < cells).sum(1).max()]
+    rows = reshape(x, (x.shape[0], x.shape[1] // math.prod(kernel), cells))
+    rows = call("pad", rows, amount=[[0, 1]], axes=[2], mode="constant", value=0)
+    y = building.reduce("sum", call("gather", rows, constant(sources), axis=2), [3], False)
+    return reshape(y, (*rows.shape[:2], *image))
+
+
 @operator("NonZero")
 def non_zero(node: Operands) -> Term:
     spend(node.const(0).size * node[0].rank)

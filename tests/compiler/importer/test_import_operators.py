@@ -93,6 +93,15 @@ def test_recurrent_operators(tmp_path, op, attributes, layer):
         np.testing.assert_allclose(got, wanted, atol=1e-4)
 
 
+def test_overlapping_windows_are_added_up(tmp_path):
+    text = """m (float[N, 18, 12] x) => (float[N, 2, 6, 7] y)
+      <int64[2] image = {6, 7}, int64[2] kernel = {3, 3}> {
+      y = Col2Im<strides = [2, 2], pads = [1, 1, 1, 1]>(x, image, kernel)
+    }"""
+    path, x = write_onnx(tmp_path / "m.onnx", text, opset=18), draw("[N, 18, 12]")
+    np.testing.assert_allclose(results(import_model(path), x)[0], run_plainly(path, x)[0], atol=1e-5)
+
+
 def test_shape_arithmetic_is_resolved(tmp_path):
     imported = import_model(write_onnx(tmp_path / "m.onnx", SEQUENCES))
     assert layers(imported) == "embedding layernorm gru silu * dense"
