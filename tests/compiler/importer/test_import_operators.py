@@ -1,10 +1,14 @@
 """Graphs written by hand: each comes back as the layers that it spells, with a plain session's results."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 from onnx_models import CLASSIFIER, SEQUENCES, layers_of, run_plainly, write_onnx
 
 import netc
+from netc.compiler.importer.operators import RULES
 from netc.runtime.importing.model import import_model
 
 NUMBERS = """<float half = {0.5}, float one = {1}, float two = {2}, float three = {3}, float six = {6},
@@ -164,3 +168,8 @@ def test_the_user_can_name_the_task(tmp_path):
     path = write_onnx(tmp_path / "m.onnx", "m (float[N, 4] x) => (float[N, 3] y) { y = MatMul(x, w:[4, 3]) }")
     kinds = [import_model(path, task=task).net.task.kind for task in (None, "labels", "values")]
     assert kinds == ["classes", "labels", "values"]
+
+
+def test_the_manual_lists_every_operator():
+    manual = (Path(__file__).parents[3] / "docs" / "import.md").read_text(encoding="utf-8")
+    assert set(RULES) <= set(re.findall(r"\w+", manual))
