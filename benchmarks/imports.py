@@ -7,6 +7,7 @@ the Hugging Face Hub. Exports are kept in FOLDER. It needs torch, timm, onnxscri
 """
 
 import argparse
+import re
 import sys
 import tempfile
 import warnings
@@ -131,7 +132,7 @@ def check(path: Path, trains: bool) -> tuple[bool, str]:
         if not trains:
             return difference < TOLERANCE, cells
         # Clipping makes the step short, however large the gradient is. Dropout would change the loss too.
-        files.spec.write_text(files.spec.read_text().replace("-> dropout", "-> dropout(0)"))
+        files.spec.write_text(re.sub(r"-> dropout(\(.*?\))?", "", files.spec.read_text()))
         trainer = netc.Trainer(netc.load(files.spec), files.weights, "sgd", lr=1e-3, clip=1, weight_decay=0)
         before, after = (trainer.step(inputs | targets) for _ in range(2))
         return difference < TOLERANCE and after < before, f"{cells}{before:.4f} to {after:.4f}"
