@@ -23,9 +23,9 @@ from netc.compiler.importer.graph.terms import (
 )
 from netc.compiler.importer.inputs import declared_inputs, narrower_sizes, symbols_of, with_sizes
 from netc.compiler.importer.layout import channels_first, is_turned
+from netc.compiler.importer.names import identifier, unused
 from netc.compiler.importer.onnx_file.model import OnnxModel
 from netc.compiler.importer.patterns.recognition import with_layers
-from netc.compiler.importer.text.names import identifier, unused
 from netc.compiler.importer.text.net import Net, write_spec
 from netc.compiler.importer.translate import SizeError, refuse_unknown_operators, translate
 from netc.spec.diagnostics.diagnostic import Problem

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 
 from netc.compiler.importer.graph.constants import dtype_of
 from netc.compiler.importer.graph.terms import Term
+from netc.compiler.importer.names import identifier, unused
 from netc.compiler.importer.onnx_file.model import Declaration, OnnxModel
-from netc.compiler.importer.text.names import identifier, unused
 from netc.spec.diagnostics.limits import RANK
 from netc.spec.ir import dims
 from netc.spec.ir.dims import Dim

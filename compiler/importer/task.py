@@ -18,7 +18,7 @@ _ACTIVATIONS: dict[str, Kind] = {"softmax": "classes", "log_softmax": "classes",
 # What may stand between a head and the logits, whatever the number of classes.
 _ANY_WIDTH = (
     *ELEMENTWISE,
-    *("dropout", "flatten", "squeeze", "unsqueeze", "transpose", "select", "mean", "global_avgpool"),
+    *("dropout", "flatten", "squeeze", "unsqueeze", "transpose", "select", "mean", "amax", "global_avgpool"),
     *("global_maxpool", "avgpool", "maxpool", "upsample", "resize"),
 )
 
@@ -72,14 +72,20 @@ def objective(y: Term, task: Task | None, kind: Kind | None) -> Objective:
     raise NetcError(f"the model's output does not fit the loss {name}", f"choose another {option('task')}")
 
 
+def _is_stack(term: Term) -> bool:
+    return term.op == "concat" and all(
+        x.shape[term.settings.get("axis", 1)] == 1 < x.rank - 1 for x in term.inputs
+    )
+
+
 def _ends_in_head(logits: Term) -> bool:
     """Whether a dense layer or a convolution makes them. A pooled feature or a tanh is no score."""
     pending = [logits]
     for _ in range(32):
         term = pending.pop()
-        if term.op in ("reshape", "dropout", "+", "/", "*", "select") or (
-            term.op == "mean" and term.inputs[0].op == "conv"
-        ):
+        # Some nets average several heads, or pool a head's results over positions.
+        is_pool = term.op in ("mean", "amax") and term.inputs[0].op in ("conv", "dense", "concat")
+        if is_pool or _is_stack(term) or term.op in ("reshape", "dropout", "+", "/", "*", "select"):
             pending += [x for x in term.inputs if x.number is None]
         elif term.op not in ("dense", "conv"):
             return False
@@ -104,7 +110,7 @@ def with_classes(logits: Term) -> tuple[int | None, list[Term]]:
         setting = {"dense": "units", "conv": "filters", "conv_transpose": "filters"}.get(term.op)
         if setting and term.settings[setting] == classes and term.settings.get("groups", 1) == 1:
             heads.append((term, setting))
-        elif term.op in _ANY_WIDTH:
+        elif term.op in _ANY_WIDTH or _is_stack(term):
             between.update(x for x in term.inputs if x.number is None)
         else:
             return None, []

@@ -7,7 +7,7 @@ import numpy as np
 
 from netc.compiler.importer.graph.building import reshape, transpose
 from netc.compiler.importer.graph.probing import probe
-from netc.compiler.importer.graph.terms import Rule, Term, Uses, call
+from netc.compiler.importer.graph.terms import Rule, Term, Uses, call, in_order
 from netc.spec.ir import dims
 
 _LONGEST_RUN = 12
@@ -24,6 +24,9 @@ def runs_back(term: Term, ops: Sequence[str]) -> Iterator[list[Term]]:
 def whole_gather(term: Term, uses: Uses) -> Term | None:
     """PyTorch's indexing becomes a gather from the flattened tensor, often of all of it in order."""
     if term.op != "gather" or dims.product((x := term.inputs[0]).shape) != dims.product(term.shape):
+        return None
+    # Indices with a remainder in them, as a roll has, may be in order at one size only.
+    if x.op != "reshape" or any(each.op == "floor" for each in in_order(term.inputs[1:])):
         return None
     found = probe(x, term)
     return reshape(x, term.shape) if found and np.array_equal(found[0].ravel(), found[1].ravel()) else None

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 from netc.compiler.importer.graph.paths import before_weights
 from netc.compiler.importer.graph.terms import Path, Term, in_order
+from netc.compiler.importer.names import identifier, unused
 from netc.compiler.importer.task import Setting
 from netc.compiler.importer.text.body import Body, Spell, literal, weights_under
-from netc.compiler.importer.text.names import identifier, unused
 from netc.spec.ir.dims import Symbolic
 from netc.spec.layers import LAYERS
 

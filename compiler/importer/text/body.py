@@ -18,9 +18,9 @@ import numpy as np
 
 from netc.compiler.importer.graph.constants import Const
 from netc.compiler.importer.graph.terms import OPERATORS, Path, Term, terms_in
+from netc.compiler.importer.names import KEYWORDS, identifier, unused
 from netc.compiler.importer.task import Setting
 from netc.compiler.importer.text.loops import Loop, Step, with_loops
-from netc.compiler.importer.text.names import KEYWORDS, identifier, unused
 from netc.spec.layers import LAYERS
 
 # From a setting's name and value to its text.

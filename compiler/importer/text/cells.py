@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from netc.compiler.importer.graph.paths import named_path
 from netc.compiler.importer.graph.terms import Term, in_order
+from netc.compiler.importer.names import unused
 from netc.compiler.importer.task import Setting
 from netc.compiler.importer.text.body import Body, literal, weights_under
-from netc.compiler.importer.text.names import unused
 from netc.spec.ir import dims
 
 

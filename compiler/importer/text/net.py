@@ -7,6 +7,7 @@ from typing import NamedTuple
 from netc.compiler.importer.graph.constants import Const
 from netc.compiler.importer.graph.terms import Term, Uses, in_order, rewrite
 from netc.compiler.importer.inputs import symbols_of
+from netc.compiler.importer.names import unused
 from netc.compiler.importer.patterns import movement, spelling
 from netc.compiler.importer.task import Setting, with_classes
 from netc.compiler.importer.text import stored
@@ -14,7 +15,6 @@ from netc.compiler.importer.text.blocks import fold_blocks
 from netc.compiler.importer.text.body import Body, literal, weights_under
 from netc.compiler.importer.text.cells import extract_cells
 from netc.compiler.importer.text.modules import assign_modules, freeze_tables
-from netc.compiler.importer.text.names import unused
 
 
 class Net(NamedTuple):

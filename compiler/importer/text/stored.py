@@ -11,7 +11,7 @@ from netc.compiler.importer.graph.constants import Const
 from netc.compiler.importer.graph.paths import named_path, path_of
 from netc.compiler.importer.graph.sizes import Ratio
 from netc.compiler.importer.graph.terms import OPERATORS, Rule, Term, Uses, call, constant, in_order, rewrite
-from netc.compiler.importer.text.names import identifier, unused
+from netc.compiler.importer.names import identifier, unused
 from netc.spec.support.errors import NetcError
 
 # Constants of up to this many numbers are written out, and half as many if they may be weights.

@@ -99,6 +99,15 @@ def test_netcs_own_recurrent_layers_come_back(tmp_path):
     np.testing.assert_allclose(got, run_plainly(path, tokens, lengths)[0], atol=1e-5)
 
 
+def test_a_roll_along_a_symbolic_size_comes_back(tmp_path):
+    netc.parse("net m { input x: [N, 2, H, W]  output y = x -> roll(3, 2) }").compile().save(
+        tmp_path / "m.onnx"
+    )
+    x = np.arange(16, dtype="float32").reshape(1, 2, 8, 1)
+    got = netc.load(tmp_path / "m.onnx").compile().run(x=x)["y"]
+    np.testing.assert_array_equal(got, np.roll(x, 3, 2))
+
+
 @pytest.fixture
 def photos(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
