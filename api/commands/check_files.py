@@ -6,11 +6,14 @@ import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 
+from netc.net import is_onnx
 from netc.spec.diagnostics.diagnostic import Diagnostic, ordered
+from netc.spec.diagnostics.source import Source
 from netc.spec.ir.net import CheckedNet
 from netc.spec.loader import check, split_spec
-from netc.spec.modules import Library
+from netc.spec.modules import Library, Module
 from netc.spec.support.errors import NetcError
 from netc.spec.support.options import OptionError
 from netc.spec.syntax.parser import lark
@@ -68,7 +71,7 @@ def _check_share(specs: Sequence[str], args: argparse.Namespace) -> Outcome:
     for spec in specs:
         where, only = split_spec(spec)
         outcome.read.add(where)
-        module = library.open(where)
+        module = _imported(where, library) if is_onnx(where) else library.open(where)
         findings = check(module, only, dict(args.settings))
         for other in module.with_imports():
             outcome.read |= {
@@ -82,6 +85,13 @@ def _check_share(specs: Sequence[str], args: argparse.Namespace) -> Outcome:
         if args.weights and not any(found.severity == "error" for found in findings.diagnostics):
             outcome.diagnostics += _misfit(spec, findings.nets, args)
     return outcome
+
+
+def _imported(path: str, library: Library) -> Module:
+    """The spec that `netc import` would write."""
+    from netc.runtime.importing.model import import_model
+
+    return library.add(Source(path, import_model(path).text), Path.cwd())
 
 
 def _over_budget(net: CheckedNet, args: argparse.Namespace) -> list[Diagnostic]:
