@@ -21,7 +21,7 @@ def model(user):
 
 
 def test_check_summary_and_diff_see_the_files_layers(user, model):
-    assert "checked 1 net" in user.ok("check", "m.onnx", "--max-parameters", 239).out
+    assert "checked 1 net" in user.ok("check", "m.onnx", "--max-parameters", 239).err
     assert user.cli("check", "m.onnx", "--max-parameters", 238).status == 1
     assert "239" in user.ok("summary", "m.onnx").out
     assert "dense" in user.ok("draw", "m.onnx", "--format", "mermaid").out
