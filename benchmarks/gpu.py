@@ -21,15 +21,15 @@ _SECONDS = 2.0
 def netc_run(task, name, device, tf32):
     import netc
 
-    net, inputs, labels = netc_setup(name, BATCHES[name])
+    net, [(inputs, targets)] = netc_setup(name, BATCHES[name])
     where = {"provider": device, "precision": "tf32" if tf32 else "fp32"}
     if task == "train":
-        return partial(netc.Trainer(net, lr=_RATE, **where).step, **inputs, label=labels)
+        return partial(netc.Trainer(net, lr=_RATE, **where).step, inputs | targets)
     return partial(net.compile(target="cuda", **where).run, **inputs)
 
 
 def torch_run(task, name, device, tf32):
-    torch, module, x, labels = torch_setup(name, BATCHES[name], 1, False)
+    torch, module, [((x,), labels)] = torch_setup(name, BATCHES[name], 1, False)
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = tf32
     module.to(device).train(task == "train")

@@ -17,10 +17,10 @@ import time
 from pathlib import Path
 
 CASES = ["check", "lenet5", "resnet50", "vgg16"]
-PRELUDE = "import sys, torch; from torch_nets import INPUT_SHAPES, build; name = sys.argv[1]\n"
-META = 'with torch.device("meta"): print(build(name).eval()(torch.empty(1, *INPUT_SHAPES[name])).shape)'
+PRELUDE = "import sys, torch; from cases import NETS; from torch_nets import build; name = sys.argv[1]\n"
+META = 'with torch.device("meta"): print(build(name).eval()(torch.empty(1, *NETS[name].shape)).shape)'
 EXPORT = (
-    "torch.onnx.export(build(name).eval(), (torch.zeros(2, *INPUT_SHAPES[name]),), sys.argv[2], "
+    "torch.onnx.export(build(name).eval(), (torch.zeros(2, *NETS[name].shape),), sys.argv[2], "
     'input_names=["image"], {})'
 )
 MODES = {

@@ -219,32 +219,29 @@ def two_convs():
 
 
 _NETS = {
-    "mlp": (partial(mlp, 784, 256, 128, 10), (784,)),
-    "lenet5": (lenet5, (1, 28, 28)),
-    "vgg16": (vgg16, (3, 224, 224)),
-    "resnet18": (partial(imagenet_resnet, [2, 2, 2, 2], False), (3, 224, 224)),
-    "resnet50": (partial(imagenet_resnet, [3, 4, 6, 3], True), (3, 224, 224)),
-    "resnet20": (
-        lambda: resnet([*conv_norm(3, 16, 3), nn.ReLU(inplace=True)], [16, 32, 64], [3] * 3, 10),
-        (3, 32, 32),
-    ),
-    "googlenet": (GoogLeNet, (3, 224, 224)),
-    "rnn": (partial(Recurrent, nn.RNN), (28, 28)),
-    "gru": (partial(Recurrent, nn.GRU), (28, 28)),
-    "lstm": (partial(Recurrent, nn.LSTM), (28, 28)),
-    "mobile": (mobile, (3, 96, 96)),
-    "audio": (audio, (12, 500)),
-    "encoder": (Encoder, (48, 32)),
-    "two_convs": (two_convs, (1, 28, 28)),
-    "small_vgg": (
-        lambda: nn.Sequential(*vgg_stages(3, [(2, 40), (2, 72), (2, 136)]), *head(136, 10)),
-        (3, 75, 51),
-    ),
-    "wide_mlp": (partial(mlp, 300, 1000, 1000, 10), (300,)),
-    "long_gru": (partial(Recurrent, nn.GRU, 40, 200), (100, 40)),
+    "mlp": partial(mlp, 784, 256, 128, 10),
+    "lenet5": lenet5,
+    "vgg16": vgg16,
+    "resnet18": partial(imagenet_resnet, [2, 2, 2, 2], False),
+    "resnet50": partial(imagenet_resnet, [3, 4, 6, 3], True),
+    "resnet20": lambda: resnet([*conv_norm(3, 16, 3), nn.ReLU(inplace=True)], [16, 32, 64], [3] * 3, 10),
+    "googlenet": GoogLeNet,
+    "rnn": partial(Recurrent, nn.RNN),
+    "gru": partial(Recurrent, nn.GRU),
+    "lstm": partial(Recurrent, nn.LSTM),
+    "mobile": mobile,
+    "audio": audio,
+    "encoder": Encoder,
+    "two_convs": two_convs,
+    "small_vgg": lambda: nn.Sequential(*vgg_stages(3, [(2, 40), (2, 72), (2, 136)]), *head(136, 10)),
+    "wide_mlp": partial(mlp, 300, 1000, 1000, 10),
+    "long_gru": partial(Recurrent, nn.GRU, 40, 200),
 }
-INPUT_SHAPES = {name: shape for name, (_, shape) in _NETS.items()}
 
 
 def build(name):
-    return _NETS[name][0]()
+    if name in _NETS:
+        return _NETS[name]()
+    from torch_modern import NETS
+
+    return NETS[name]()
