@@ -25,7 +25,7 @@ IR_VERSION = 8
 # Protocol Buffers reads no larger message.
 LARGEST_FILE = 2**31 - 1
 # Shapes and other small tensors stay in the model, where shape inference can read them.
-_INLINE_BYTES = 1024
+INLINE_BYTES = 1024
 # ONNX Runtime maps external tensors that start on a page.
 _ALIGNMENT = 4096
 
@@ -41,9 +41,7 @@ def write_model(
 ) -> None:
     """Past 2 GiB, the tensors go into a second file beside the model."""
     proto, stored = emit(graph)
-    model = ModelProto(
-        ir_version=IR_VERSION, producer_name="netc", opset_import=[helper.make_opsetid("", OPSET)]
-    )
+    model = model_header()
     tiled = {TESTED_INPUTS: " ".join(graph.tested)} if isinstance(graph, TiledGraph) else {}
     helper.set_model_props(model, {**(metadata or {}), **tiled})
     pieces, data_file = _pieces_of(weights), None
@@ -62,6 +60,13 @@ def write_model(
                 # Else it would live on while the next tensor is made.
                 del piece
     _remove_other_data(Path(os.path.realpath(path)), data_file)
+
+
+def model_header() -> ModelProto:
+    """A model without a graph."""
+    return ModelProto(
+        ir_version=IR_VERSION, producer_name="netc", opset_import=[helper.make_opsetid("", OPSET)]
+    )
 
 
 def _pieces_of(weights: Mapping[str, np.ndarray]) -> _Pieces:
@@ -91,13 +96,13 @@ def _byte_count(value: Value) -> int:
     return math.prod(_shape(value)) * np.dtype(value.dtype).itemsize
 
 
-def _header(name: str, value: Value) -> TensorProto:
+def tensor_header(name: str, value: Value) -> TensorProto:
     return TensorProto(name=name, dims=_shape(value), data_type=ELEMENT_TYPES[value.dtype])
 
 
 def _tensor_start(name: str, value: Value) -> bytes:
     """All of an initializer that comes before its raw data."""
-    header: bytes = _header(name, value).SerializeToString()
+    header: bytes = tensor_header(name, value).SerializeToString()
     header += _field(TensorProto.RAW_DATA_FIELD_NUMBER, _byte_count(value))
     return _field(GraphProto.INITIALIZER_FIELD_NUMBER, len(header) + _byte_count(value)) + header
 
@@ -119,7 +124,7 @@ def _write_external(proto: GraphProto, stored: Mapping[str, Value], pieces: _Pie
     unnamed = model.with_name(f".{model.name}.{os.getpid()}.data")
     with atomic(unnamed) as partial, partial.open("wb") as file:
         for name, value in stored.items():
-            if _byte_count(value) <= _INLINE_BYTES:
+            if _byte_count(value) <= INLINE_BYTES:
                 array = np.concatenate([piece.ravel() for piece in pieces(value)]).reshape(_shape(value))
                 proto.initializer.append(numpy_helper.from_array(array, name))
             else:
@@ -128,7 +133,7 @@ def _write_external(proto: GraphProto, stored: Mapping[str, Value], pieces: _Pie
                     checksum = zlib.crc32(_write_array(file, piece), checksum)
     final = unnamed.replace(model.with_name(f"{model.name}.{checksum:08x}.data"))
     for name, offset in offsets.items():
-        tensor = _header(name, stored[name])
+        tensor = tensor_header(name, stored[name])
         tensor.data_location = TensorProto.EXTERNAL
         for key, text in (
             ("location", final.name),

@@ -133,17 +133,28 @@ class Engine:
         threads: int,
         training: bool = False,
         profile: Path | None = None,
+        many_shapes: bool = False,
     ) -> Session:
         """A session for a lowered graph. With `profile`, it logs its operators' times to that file."""
         from netc.runtime.backend.session import Settings, graph_session
 
-        settings = Settings(self.device, threads, self.precision == "tf32", profile)
+        # A block for each shape would leave ever more gaps in its memory.
+        settings = Settings(
+            self.device, threads, self.precision == "tf32", profile, one_block=not many_shapes
+        )
         return graph_session(graph, weights, settings.for_training(graph) if training else settings)
 
     def session(self, graph: Graph, weights: Mapping[str, np.ndarray]) -> Session:
         """A session for a graph that is not lowered yet, and that is not worth specialising."""
         plain, threads = replace(self, target="portable", tune=False), self.threads or 1
         return self.load(plain.lower(graph, {}, threads).graph, weights, threads)
+
+    def brief_session(self, graph: Graph, weights: Mapping[str, np.ndarray]) -> Session:
+        """For a graph that is not lowered yet, and that will run only a few times on the CPU."""
+        from netc.runtime.backend.session import brief_session
+
+        lowered = self._lower(as_target("portable"), graph, {}, self.thread_count)
+        return brief_session(lowered.graph, weights, self.thread_count)
 
     def open(self, path: str | os.PathLike[str]) -> Session:
         """A session for an ONNX file."""

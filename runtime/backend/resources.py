@@ -4,6 +4,7 @@ import os
 import platform
 import re
 import shutil
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -58,6 +59,15 @@ def free_memory() -> int:
             figures = dict(map(str.split, Path(limit).with_name("memory.stat").read_text().splitlines()))
             bounds.append(int(Path(limit).read_text()) - int(figures[used]))
     return min(bounds)
+
+
+def release_free_memory() -> None:
+    """Gives freed memory back to the system. glibc keeps it, and a load frees twice the weights."""
+    if sys.platform == "linux":
+        import ctypes
+
+        with suppress(AttributeError):
+            ctypes.CDLL(None).malloc_trim(0)
 
 
 def need_memory(count: int, what: str) -> None:

@@ -17,6 +17,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 from netc.compiler.targets.base import TESTED_INPUTS
 from netc.runtime.backend.devices import CPU, Device
 from netc.runtime.backend.outliers import has_outliers
+from netc.runtime.backend.resources import release_free_memory
 from netc.spec.ir import dims
 from netc.spec.ir.graph import Graph
 from netc.spec.support.errors import NetcError
@@ -36,6 +37,8 @@ except (ImportError, AttributeError) as error:
 
 # The element type and the shape of each input or output.
 Arguments = dict[str, tuple[str, tuple[int | str, ...]]]
+# A serialised model, and the bytes of its external data files by name.
+InMemory = tuple[bytes, Mapping[str, np.ndarray]]
 _TYPES = {"tensor(float)": "float32", "tensor(double)": "float64"}
 _FATAL_ONLY = 4
 _SPIN_MICROSECONDS = "300"
@@ -118,7 +121,7 @@ class Settings(NamedTuple):
 class Session:
     """A loaded model. `run` may be called from several threads at once."""
 
-    def __init__(self, path: Path, settings: Settings) -> None:
+    def __init__(self, source: Path | InMemory, settings: Settings) -> None:
         options = onnxruntime.SessionOptions()
         options.log_severity_level = _FATAL_ONLY
         options.intra_op_num_threads = settings.threads
@@ -135,10 +138,14 @@ class Session:
         if not self.device.is_host:
             from netc.runtime.backend.cuda import open_on_gpu
 
-            self.native, self.captured = open_on_gpu(onnxruntime, path, options, settings)
+            assert isinstance(source, Path)
+            self.native, self.captured = open_on_gpu(onnxruntime, source, options, settings)
         else:
             providers, self.captured = ["CPUExecutionProvider"], False
-            self.native = onnxruntime.InferenceSession(str(path), options, providers, enable_fallback=0)
+            model = str(source) if isinstance(source, Path) else _in_place(source, options)
+            self.native = onnxruntime.InferenceSession(model, options, providers, enable_fallback=0)
+            # It reads these arrays for as long as it lives.
+            self.native.source = source
         _SESSIONS.add(self.native)
         self.inputs = _arguments(self.native.get_inputs())
         self.outputs = _arguments(self.native.get_outputs())
@@ -156,6 +163,17 @@ class Session:
         with reworded("the model cannot run on this input"):
             results = self.native.run(None, {name: arrays[name] for name in self.inputs})
         return dict(zip(self.outputs, results, strict=True))
+
+
+def _in_place(source: InMemory, options: Any) -> bytes:
+    """Has the session read its weights where they are, with no copy and no packing. Gives the model."""
+    model, files = source
+    options.add_session_config_entry("session.use_external_initializer_file_buffers_directly", "1")
+    options.add_session_config_entry("session.disable_prepacking", "1")
+    if files:
+        arrays = list(files.values())
+        options.add_external_initializers_from_files_in_memory(list(files), arrays, list(map(len, arrays)))
+    return model
 
 
 def _arguments(arguments: Any) -> Arguments:
@@ -184,7 +202,18 @@ def graph_session(graph: Graph, weights: Mapping[str, np.ndarray], settings: Set
     with scratch_folder() as folder:
         write_model(graph, weights, path := folder / "model.onnx")
         with reworded(f"ONNX Runtime cannot load `{graph.name}`"):
-            return Session(path, settings)
+            session = Session(path, settings)
+    release_free_memory()
+    return session
+
+
+def brief_session(graph: Graph, weights: Mapping[str, np.ndarray], threads: int) -> Session:
+    """A session on the CPU that starts sooner than `graph_session`'s, but runs products more slowly."""
+    from netc.compiler.onnx.in_memory import model_in_memory
+
+    model = model_in_memory(graph, weights)
+    with reworded(f"ONNX Runtime cannot load `{graph.name}`"):
+        return Session(model, Settings(threads=threads))
 
 
 class Buffer:

@@ -9,7 +9,7 @@ from netc.runtime.backend.outliers import has_outliers
 from netc.spec.ir import dims
 from netc.spec.ir.net import CheckedNet
 
-# Each specialisation costs a compilation and a copy of the weights.
+# Each specialisation costs a compilation, and memory for its activations.
 _MOST = 6
 
 # Symbolic sizes with their values.
@@ -48,13 +48,17 @@ class Specialiser:
         """Whether an input that reaches a convolution has them."""
         return any(has_outliers(arrays[name]) for name in self._convolved)
 
-    def fixed(self, sizes: Mapping[str, int]) -> Fixed:
-        """The sizes to specialise on, the batch aside. Raises SpecError where the net does not fit them."""
+    def wanted(self, sizes: Mapping[str, int]) -> Fixed:
+        """The sizes worth specialising on, the batch aside. Raises SpecError if the net does not fit."""
         key = tuple(item for item in sizes.items() if item[0] != self._net.batch)
         if key not in self._checked:
             self._net.require_sizes(dict(key))
             self._checked.add(key)
-        chosen = tuple(item for item in key if not self.varying or item[0] in self._images)
+        return tuple(item for item in key if not self.varying or item[0] in self._images)
+
+    def fixed(self, sizes: Mapping[str, int]) -> Fixed:
+        """The same for the first few that are asked for, and no sizes for the others."""
+        chosen = self.wanted(sizes)
         if len(self._chosen) < _MOST:
             self._chosen.add(chosen)
         return chosen if chosen in self._chosen else ()

@@ -32,6 +32,8 @@ class OpenModel:
     with_loss: bool = False
     # Another tool wrote the file, so only its graph is known.
     foreign: bool = False
+    # Is told how many examples are about to come.
+    expect: Callable[[int], None] = lambda examples: None
 
     @property
     def task(self) -> Task:
@@ -92,4 +94,6 @@ def open_net(
     executor = Executor(net, weights, engine, with_loss)
     signature = Signature.of(net, with_loss).scaled(metadata.input_scaling)
     outputs = {name: value.shape for name, value in net.outputs.items()}
-    return OpenModel(net.name, signature, outputs, metadata, executor.run, net, with_loss)
+    return OpenModel(
+        net.name, signature, outputs, metadata, executor.run, net, with_loss, expect=executor.expect
+    )

@@ -59,6 +59,9 @@ def predict(models: Sequence[OpenModel], inputs: Inputs) -> Predictions:
 
 def _outputs(model: OpenModel, inputs: Inputs) -> Outputs:
     photos = {name: files for name, files in inputs.items() if isinstance(files, list)}
+    model.expect(
+        max((len(value) for value in inputs.values() if isinstance(value, list) or value.ndim), default=1)
+    )
     if not photos:
         return _in_batches(model, inputs)
     if len(counts := set(map(len, photos.values()))) > 1:
