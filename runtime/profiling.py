@@ -3,6 +3,7 @@
 import json
 import re
 import time
+import uuid
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, fields
@@ -53,9 +54,10 @@ class _Recorder(Engine):
         return self.lowered[-1]
 
     def load(self, *arguments: Any, **named: Any) -> Session:
-        named["profile"] = self.folder / str(len(self.loaded))
-        self.loaded.append(super().load(*arguments, **named))
-        return self.loaded[-1]
+        # Several threads may load at once.
+        named["profile"] = self.folder / uuid.uuid4().hex
+        self.loaded.append(session := super().load(*arguments, **named))
+        return session
 
 
 def profile_net(net: CheckedNet, sizes: Mapping[str, int], training: bool, engine: Engine) -> Profile:

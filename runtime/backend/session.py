@@ -43,6 +43,16 @@ _TYPES = {"tensor(float)": "float32", "tensor(double)": "float64"}
 _FATAL_ONLY = 4
 _SPIN_MICROSECONDS = "300"
 _SMALL_FLOATS = 20_000_000
+# After each of its optimisers that changes anything, ONNX Runtime infers all the graph's types again.
+_TIDYING = {
+    "CommonSubexpressionElimination",
+    "ConstantFolding",
+    "ConstantSharing",
+    "Level1_RuleBasedTransformer",
+    "MatMulAddFusion",
+    "MatMulScaleFusion",
+    "ReshapeFusion",
+}
 
 _SESSIONS: weakref.WeakSet[Any] = weakref.WeakSet()
 
@@ -107,15 +117,20 @@ class Settings(NamedTuple):
     frees_early: bool = False
     # One block for all tensors makes each node faster, but comes on top of the first run's memory.
     one_block: bool = True
+    # Whether ONNX Runtime looks for what netc's passes have mostly done already. In a graph of many stages,
+    # that takes a third of the loading and makes no step faster.
+    tidies: bool = True
 
     def for_training(self, graph: Graph) -> "Settings":
         """The settings for this gradient graph. An update works in place, so it cannot be captured."""
+        from netc.compiler.parallel.stages import STAGE
         from netc.compiler.targets.graph_capture import can_capture
 
         if not self.device.is_host:
             return self._replace(capture=self.profile is None and can_capture(graph))
         floats = sum(dims.product(y.shape) for node in graph.nodes() for y in node.outputs)
-        return self._replace(frees_early=True, one_block=isinstance(floats, int) and floats <= _SMALL_FLOATS)
+        is_small = isinstance(floats, int) and floats <= _SMALL_FLOATS
+        return self._replace(frees_early=True, one_block=is_small, tidies=STAGE not in graph.inputs)
 
 
 class Session:
@@ -143,7 +158,13 @@ class Session:
         else:
             providers, self.captured = ["CPUExecutionProvider"], False
             model = str(source) if isinstance(source, Path) else _in_place(source, options)
-            self.native = onnxruntime.InferenceSession(model, options, providers, enable_fallback=0)
+            self.native = onnxruntime.InferenceSession(
+                model,
+                options,
+                providers,
+                enable_fallback=0,
+                disabled_optimizers=None if settings.tidies else _TIDYING,
+            )
             # It reads these arrays for as long as it lives.
             self.native.source = source
         _SESSIONS.add(self.native)

@@ -1,6 +1,7 @@
 """Allocates a training program's blocks, loads its executables, and runs its launches."""
 
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from netc.compiler.program.launches import Block, Executable, Launch
 from netc.runtime.backend.devices import CPU
 from netc.runtime.backend.engine import Engine
 from netc.runtime.backend.session import Buffer, Call, Session
+from netc.spec.support.pauses import without_collection
 
 
 class Launcher:
@@ -38,18 +40,31 @@ class Launcher:
         """Readies launches to run, until others are bound."""
         for block in {binding.block for launch in launches for binding in launch.bindings.values()}:
             self.buffer(block)
+        self._load([launch.executable for launch in launches if launch.executable not in self._sessions])
         for launch in launches:
             executable, key = launch.executable, (launch.executable, launch.number)
-            if executable not in self._sessions:
-                self._sessions[executable] = self._engine.load(
-                    executable.graph, self._constants, executable.threads, executable.gives_gradients
-                )
             if key not in self._calls:
                 self._calls[key] = _new_call(self._sessions[executable], launch)
             if self._bound.get(call := self._calls[key]) != launch:
                 for name, (block, offset, shape) in launch.bindings.items():
                     call.bind(name, self.buffer(block), offset, shape)
                 self._bound[call] = launch
+
+    def _load(self, executables: Sequence[Executable]) -> None:
+        """Side by side, since ONNX Runtime takes seconds to load a deep net's gradient graph."""
+        engine = self._engine
+
+        def load(each: Executable) -> None:
+            self._sessions[each] = engine.load(
+                each.graph, self._constants, each.threads, each.gives_gradients
+            )
+
+        if executables:
+            with (
+                without_collection(),
+                ThreadPoolExecutor(engine.thread_count if engine.device.is_host else 1) as pool,
+            ):
+                list(pool.map(load, dict.fromkeys(executables)))
 
     def run(self, launches: Sequence[Launch], arrays: Mapping[str, np.ndarray]) -> None:
         for executable, number, _, feeds, _ in launches:
