@@ -41,7 +41,7 @@ def write_model(
 ) -> None:
     """Past 2 GiB, the tensors go into a second file beside the model."""
     proto, stored = emit(graph)
-    model = model_header()
+    model = model_header(proto)
     tiled = {TESTED_INPUTS: " ".join(graph.tested)} if isinstance(graph, TiledGraph) else {}
     helper.set_model_props(model, {**(metadata or {}), **tiled})
     pieces, data_file = _pieces_of(weights), None
@@ -62,11 +62,18 @@ def write_model(
     _remove_other_data(Path(os.path.realpath(path)), data_file)
 
 
-def model_header() -> ModelProto:
-    """A model without a graph."""
+def model_header(proto: GraphProto) -> ModelProto:
+    """The model for this graph, without it. Only a session's graph has operators of other domains."""
+    opsets = [helper.make_opsetid(domain, 1) for domain in sorted(_domains(proto) - {""})]
     return ModelProto(
-        ir_version=IR_VERSION, producer_name="netc", opset_import=[helper.make_opsetid("", OPSET)]
+        ir_version=IR_VERSION, producer_name="netc", opset_import=[helper.make_opsetid("", OPSET), *opsets]
     )
+
+
+def _domains(proto: GraphProto) -> set[str]:
+    nested = [node for node in proto.node if node.op_type in ("Scan", "If")]
+    bodies = [attribute.g for node in nested for attribute in node.attribute]
+    return {node.domain for node in proto.node}.union(*map(_domains, bodies))
 
 
 def _pieces_of(weights: Mapping[str, np.ndarray]) -> _Pieces:

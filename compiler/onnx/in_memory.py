@@ -26,6 +26,6 @@ def model_in_memory(graph: Graph, weights: Mapping[str, np.ndarray]) -> tuple[by
         tensor.external_data.add(key="location", value=location)
         proto.initializer.append(tensor)
         files[location] = array.reshape(-1).view(np.uint8)
-    model = model_header()
+    model = model_header(proto)
     model.graph.CopyFrom(proto)
     return model.SerializeToString(), files

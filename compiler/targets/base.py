@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, NamedTuple
@@ -52,8 +52,11 @@ class Target:
         """Runs its passes, the last of which is `finish`. `threads` will work inside each operator."""
         raise NotImplementedError
 
-    def for_machine(self, avx512: bool) -> Target:
-        """The target for sessions. That for files does not depend on the machine that writes them."""
+    def for_machine(self, avx512: bool, block: Callable[[], int]) -> Target:
+        """The target for sessions. That for files does not depend on the machine that writes them.
+
+        `block` finds the width of ONNX Runtime's blocked layout, or 0 if it has none.
+        """
         return self
 
     def tuned(self, timer: Timer) -> Target | None:

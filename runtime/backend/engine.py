@@ -25,6 +25,12 @@ if TYPE_CHECKING:
 PRECISIONS = ("fp32", "tf32", "fp16")
 
 
+def _block_width() -> int:
+    from netc.runtime.backend.probe import block_width
+
+    return block_width()
+
+
 @dataclass(frozen=True)
 class Engine:
     """Options that contradict each other are refused at once. ONNX Runtime loads with the first session."""
@@ -78,11 +84,11 @@ class Engine:
     @cached_property
     def session_target(self) -> Target:
         if self.target is not None:
-            return self.file_target.for_machine(has_avx512())
+            return self.file_target.for_machine(has_avx512(), _block_width)
         own = as_target(self.device.kind)
         if self.precision == "fp16" and not own.supports_fp16:
             return self.file_target
-        return self._configured(own).for_machine(has_avx512())
+        return self._configured(own).for_machine(has_avx512(), _block_width)
 
     def _configured(self, target: Target) -> Target:
         if self.precision == "fp16" and not target.supports_fp16:

@@ -15,17 +15,22 @@ import hypothesis
 import numpy as np
 import onnx
 import onnxruntime
+from blocked_kernels import forced
 
 from netc.compiler import pipeline, targets
 from netc.compiler.onnx.files import write_model
+from netc.compiler.passes.rewrite import fix_sizes
 from netc.compiler.targets.cpu.conv.methods import candidates
 from netc.compiler.targets.cpu.target import Cpu
 from netc.compiler.training import graphs as training
 from netc.compiler.training.optimizers import Optimizer
 from netc.runtime.backend import executor
 from netc.runtime.backend.engine import Engine
+from netc.runtime.backend.probe import block_width
+from netc.runtime.backend.sizes import Specialiser
 from netc.runtime.step import stepper
 from netc.spec.ir import dims
+from netc.spec.ir.primitives.convolution import Conv, ConvTranspose
 from netc.spec.ir.primitives.leaves import Input
 from netc.spec.ir.primitives.reductions import total
 
@@ -72,12 +77,26 @@ class Model:
         return dict(zip(self.outputs, results, strict=True))
 
 
-def graphs(net, wrt, frozen, choices):
-    """Each target's inference graph or, given `wrt`, its gradient graph.
+class BlockedModel:
+    """A graph with all that can be in the blocked layout, compiled for the sizes that it is given."""
+
+    def __init__(self, net, graph, weights):
+        self.net, self.graph, self.weights, self.models = net, graph, weights, {}
+
+    def __call__(self, arrays):
+        given = {name: arrays[name] for name in self.net.inputs | self.net.targets if name in arrays}
+        sizes = Specialiser(self.net).sizes(given)
+        if (key := tuple(sizes.items())) not in self.models:
+            graph = forced(fix_sizes(self.graph, sizes), block_width())
+            self.models[key] = Model(model_bytes(graph, self.weights))
+        return self.models[key](arrays)
+
+
+def graphs(net, graph, choices):
+    """Each target's form of the net's graph.
 
     For each of the `choices`, one more cpu graph computes every convolution by its n-th method.
     """
-    graph = pipeline.forward_graph(net) if wrt is None else training.gradient(net, frozen, wrt)
     sizes, counts = pipeline.tuning_sizes(net, 2), []
     for target in TARGETS:
         yield target, pipeline.lower(graph, target, sizes)
@@ -100,9 +119,13 @@ def _names_read(graph):
 
 
 def every_model(net, weights, wrt=None, frozen=(), choices=range(99)):
-    """The checked model of each of `graphs`, optimised and not, by a name that starts with its target."""
+    """The checked model of each of `graphs`, optimised and not, by a name that starts with its target.
+
+    They are of the inference graph or, given `wrt`, the gradient graph.
+    """
+    source = pipeline.forward_graph(net) if wrt is None else training.gradient(net, frozen, wrt)
     models, seen = {}, set()
-    for name, graph in graphs(net, wrt, frozen, choices):
+    for name, graph in graphs(net, source, choices):
         if (model := model_bytes(graph, weights)) not in seen:
             seen.add(model)
             onnx.checker.check_model(model, full_check=True)
@@ -112,6 +135,9 @@ def every_model(net, weights, wrt=None, frozen=(), choices=range(99)):
                 "unused initializers"
             )
             models |= {f"{name}, plain": Model(model, False), f"{name}, optimised": Model(model)}
+    convolves = any(isinstance(node.op, Conv | ConvTranspose) for node in source.nodes())
+    if convolves and PROVIDER == "CPUExecutionProvider" and block_width():
+        models["cpu, blocked"] = BlockedModel(net, source, weights)
     return models
 
 

@@ -71,6 +71,10 @@ class Processor(NamedTuple):
     blocked_depthwise: float = 0.03
     blocked_epilogue: float = 0.17
     blocked_factors: tuple[float, float, float] = (1.55, 1.15, 0.96)
+    # In the blocked layout: a float converted, the passes that a fused operator saves, the kernels' gradient.
+    reordered: Pair = (0.2, 0.4)
+    fused_passes: float = 0.7
+    blocked_gradient_factor: float = 1.15
 
     # Pools, for each tap. Threads share ONNX Runtime's one operator better than a gather and a sum.
     blocked_pool: float = 0.06

@@ -8,7 +8,7 @@ from netc.spec.ir.primitives.elementwise import Elementwise, Gate
 
 
 @primitive
-class _Step(Elementwise):
+class Step(Elementwise):
     at_zero: float
 
     def emit(self, writer: Writer, node: Node, *inputs: str) -> str:
@@ -18,7 +18,7 @@ class _Step(Elementwise):
 
 def step_at_zero(x: Value, at_zero: float) -> Value:
     """0 below zero and 1 above. Sign and the comparisons take several times as long, on one thread."""
-    return _Step(at_zero)(x)
+    return Step(at_zero)(x)
 
 
 def faster_elementwise(graph: Graph) -> Graph:

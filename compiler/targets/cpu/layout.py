@@ -10,6 +10,7 @@ import numpy as np
 
 from netc.compiler.passes.rewrite import Results, rewrite
 from netc.compiler.targets.cpu import pools
+from netc.compiler.targets.cpu.blocked.images import Block, Unblock
 from netc.compiler.targets.cpu.conv.methods import absorbs, from_taps, to_taps
 from netc.compiler.targets.cpu.conv.strips import Epilogue
 from netc.compiler.targets.cpu.hwnc import ZERO, Hwnc, Wide, fixed, sum_rows
@@ -61,7 +62,8 @@ class _Layout:
         if isinstance(results, Value):
             return reshape(results, node.output.shape)
         self.rows.update(zip(node.outputs, results, strict=True))
-        return [rows.nchw() for rows in results]
+        # What leaves the blocked layout can go straight to NCHW as well.
+        return None if isinstance(node.op, Unblock) else [rows.nchw() for rows in results]
 
     def _rows(self, value: Value) -> Hwnc:
         if value not in self.rows:
@@ -81,8 +83,12 @@ class _Layout:
             return [self._elementwise(node, inputs)]
         if isinstance(op, Broadcast):
             return [Hwnc(reshape(inputs[0], (1, *node.output.shape[:2])), np.zeros(sizes, int))]
+        if isinstance(op, Unblock):
+            return [Hwnc.in_order(op.to_hwnc(*inputs), sizes)]
         x = self._rows(node.inputs[0])
         match op:
+            case Block():
+                return op.from_hwnc(x.take(x.table.reshape(-1)), sizes)
             case Conv(window):
                 followers, epilogue = self._epilogue(node, *inputs[2:])
                 y = self.chosen.methods[node].forward(x, to_taps(inputs[1]), window, sizes, epilogue)

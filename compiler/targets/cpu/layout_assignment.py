@@ -7,11 +7,12 @@ In `Conv -> Add -> Conv` the Add loses a little, but stays in HWNC, since leavin
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from netc.compiler.passes.constant_folding import ConstantAnalysis
 from netc.compiler.passes.rewrite import use_counts
 from netc.compiler.targets.cpu import costs
+from netc.compiler.targets.cpu.blocked.images import Block, Unblock
 from netc.compiler.targets.cpu.conv.methods import Convolution, Method, Selector, is_tiled
 from netc.compiler.targets.cpu.hwnc import fixed
 from netc.spec.ir import dims
@@ -21,6 +22,7 @@ from netc.spec.ir.primitives.elementwise import Elementwise
 from netc.spec.ir.primitives.movement import Broadcast, Concat, Pad, Slice, Split
 from netc.spec.ir.primitives.pooling import AvgPool, AvgPoolGradient, MaxPool, MaxPoolGradient, Pool
 from netc.spec.ir.primitives.reductions import Reduce
+from netc.spec.ir.primitives.windows import Window
 
 # Tables of positions grow with the image, and are part of the graph.
 _MOST_POSITIONS = 2**22
@@ -39,6 +41,46 @@ def varies_in_space(value: Value, image: Value) -> bool:
 
 def _is_activation(node: Node) -> bool:
     return isinstance(node.op, Elementwise) and len(node.inputs) == 1 and node.output.dtype == "float32"
+
+
+def convolution_families(
+    nodes: Iterable[Node],
+    constants: ConstantAnalysis,
+    sizes: Mapping[str, int],
+    threads: int,
+    cpu: costs.Processor,
+    pool: Callable[[Node], Window | None] = lambda conv: None,
+) -> dict[Convolution, list[Node]]:
+    """Each distinct convolution, with the nodes that compute it and its gradients."""
+    families: dict[Convolution, list[Node]] = defaultdict(list)
+    for node in nodes:
+        op = node.op
+        if not isinstance(op, Conv | ConvTranspose | ConvKernels):
+            continue
+        if is_image(node.inputs[0]) and is_image(node.output):
+            x = node.output if isinstance(op, ConvTranspose) else node.inputs[0]
+            kernels = node.output if isinstance(op, ConvKernels) else node.inputs[1]
+            filters, batch, channels, *sides = (
+                costs.expected_size(size, sizes) for size in (kernels.shape[0], *x.shape)
+            )
+            conv = Convolution(
+                cpu,
+                op.window,
+                op.groups,
+                tuple(sides),
+                channels,
+                filters,
+                batch,
+                kernels in constants,
+                threads,
+            )
+            families[conv._replace(pool=pool(node) if isinstance(op, Conv) else None)].append(node)
+    complete = {}
+    for conv, members in families.items():
+        kinds = {type(node.op) for node in members}
+        forward, for_input, for_kernels = (kind in kinds for kind in (Conv, ConvTranspose, ConvKernels))
+        complete[conv._replace(forward=forward, for_input=for_input, for_kernels=for_kernels)] = members
+    return complete
 
 
 class LayoutAssignment:
@@ -86,41 +128,18 @@ class LayoutAssignment:
 
     def _choose_methods(self, selector: Selector) -> None:
         """A convolution and its gradients get one method, so that they share their transformed kernels."""
-        families: dict[Convolution, list[Node]] = defaultdict(list)
-        for node in self.nodes:
-            if (
-                isinstance(node.op, Conv | ConvTranspose | ConvKernels)
-                and is_image(node.inputs[0])
-                and is_image(node.output)
-            ):
-                families[self._convolution(node, node.op)].append(node)
+
+        def pool(conv: Node) -> Window | None:
+            reader = self.followers(conv)[1]
+            return reader.op.window if reader and isinstance(reader.op, Pool) else None
+
+        families = convolution_families(
+            self.nodes, self._constants, self._sizes, self._threads, self._cpu, pool
+        )
         for conv, nodes in families.items():
-            kinds = {type(node.op) for node in nodes}
-            conv = conv._replace(
-                forward=Conv in kinds, for_input=ConvTranspose in kinds, for_kernels=ConvKernels in kinds
-            )
             method, gain = selector.choose(conv)
             self.methods |= dict.fromkeys(nodes, method)
-            self._gains |= dict.fromkeys(nodes, gain / len(kinds))
-
-    def _convolution(self, node: Node, op: Conv | ConvTranspose | ConvKernels) -> Convolution:
-        x = node.output if isinstance(op, ConvTranspose) else node.inputs[0]
-        kernels = node.output if isinstance(op, ConvKernels) else node.inputs[1]
-        batch, channels, *sizes = map(self.expected, x.shape)
-        filters = self.expected(kernels.shape[0])
-        pool = self.followers(node)[1] if isinstance(op, Conv) else None
-        return Convolution(
-            self._cpu,
-            op.window,
-            op.groups,
-            tuple(sizes),
-            channels,
-            filters,
-            batch,
-            kernels in self._constants,
-            self._threads,
-            pool=pool.op.window if pool and isinstance(pool.op, Pool) else None,
-        )
+            self._gains |= dict.fromkeys(nodes, gain / conv.total(1, 1, 1))
 
     def _gain(self, node: Node) -> float | None:
         """None for a node that has no form in HWNC."""
@@ -130,6 +149,8 @@ class LayoutAssignment:
             return None
         spatial = tuple(range(2, x.rank))
         match op:
+            case Block() | Unblock():
+                return 0
             case Elementwise():
                 whole = [v for v in node.inputs if varies_in_space(v, y)]
                 fits = all(v.rank == y.rank and v.shape[2:] == y.shape[2:] for v in whole)
@@ -201,4 +222,6 @@ class LayoutAssignment:
             inputs = inputs[:1]
         elif isinstance(op, Elementwise | Broadcast):
             inputs = [x for x in inputs if varies_in_space(x, node.output)]
-        return inputs, [] if isinstance(op, Reduce | ConvKernels) else list(node.outputs)
+        elif isinstance(op, Unblock):
+            inputs = []
+        return inputs, [] if isinstance(op, Reduce | ConvKernels | Block) else list(node.outputs)

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from netc.compiler.passes.constant_folding import ConstantAnalysis
 from netc.compiler.passes.scans import unreshaped
+from netc.compiler.targets.cpu.blocked.kernels import Kernel, works_by_plane
 from netc.compiler.targets.cpu.costs import expected_size
 from netc.compiler.targets.cpu.hwnc import SumRows, sum_rows
 from netc.spec.ir import dims
@@ -19,7 +20,7 @@ from netc.spec.ir.primitives.convolution import Conv
 from netc.spec.ir.primitives.elementwise import Elementwise
 from netc.spec.ir.primitives.indexing import Gather
 from netc.spec.ir.primitives.leaves import placeholder
-from netc.spec.ir.primitives.movement import Concat, Reshape, Split, reshape
+from netc.spec.ir.primitives.movement import Concat, Reshape, Split, replace_axis, reshape
 from netc.spec.ir.primitives.pooling import Pool
 from netc.spec.ir.primitives.scan import close
 
@@ -37,6 +38,11 @@ def fuse_loops(graph: Graph, sizes: Mapping[str, int]) -> Graph:
 
 def _source(x: Value) -> Node:
     return unreshaped(x).node
+
+
+def _axis(x: Value) -> int:
+    """The axis to cut pieces along. That of a single image is its channels."""
+    return int(x.rank == 4 and x.shape[0] == 1)
 
 
 class _Fuser:
@@ -71,12 +77,23 @@ class _Fuser:
 
     def _cut_inputs(self, node: Node) -> list[bool] | None:
         op = node.op
+        if works_by_plane(node):
+            is_large = max(self._floats(node.inputs[0]), self._floats(node.output)) >= _LARGE
+            return [True] * len(node.inputs) if is_large else None
         y = node.inputs[0] if isinstance(op, SumRows | Split) else node.output
-        if not y.shape or not isinstance(y.shape[0], int) or self._floats(y) < _LARGE or y in self.constants:
+        if not y.shape or self._floats(y) < _LARGE or y in self.constants:
+            return None
+        axis = _axis(y)
+        if not isinstance(y.shape[axis], int):
+            return None
+        if isinstance(op, Elementwise):
+            # An operand of a lower rank could vary along a later axis.
+            if any(x.rank == y.rank - axis != y.rank and x.shape[0] != 1 for x in node.inputs):
+                return None
+            return [x.rank == y.rank and x.shape[axis] == y.shape[axis] for x in node.inputs]
+        if axis:
             return None
         match op:
-            case Elementwise():
-                return [x.rank == y.rank and x.shape[0] == y.shape[0] for x in node.inputs]
             case Gather(0) if node.inputs[1].shape:
                 return [False, True]
             case Concat(axis) | Split(_, axis) if axis:
@@ -121,7 +138,8 @@ class _Fuser:
         """How many pieces to run the group in. 1 leaves it as it is."""
         nodes = self._with_gathers(group)
         tensors = [x for node in nodes for x, cut in zip(node.inputs, self.cut[node], strict=True) if cut]
-        rows = math.gcd(*[dims.fixed(x.shape[0], "a loop") for x in tensors])
+        planes = [node.output.shape[1] // node.op.block for node in nodes if isinstance(node.op, Kernel)]
+        rows = math.gcd(*[dims.fixed(n, "a loop") for n in [*planes, *[x.shape[_axis(x)] for x in tensors]]])
         wanted = max(map(self._floats, [*tensors, *[node.output for node in nodes]])) / _PIECE
         divisors = [n for n in range(1, min(rows, int(2 * wanted)) + 1) if rows % n == 0]
         steps = min(divisors, key=lambda n: abs(math.log(n / wanted)))
@@ -167,7 +185,7 @@ class _Fuser:
         sequences: dict[Value, Value] = {}
 
         def piece(x: Value) -> Value:
-            root, shape = unreshaped(x), (x.shape[0] // steps, *x.shape[1:])
+            root, shape = unreshaped(x), replace_axis(x.shape, _axis(x), x.shape[_axis(x)] // steps)
             if root not in pieces:
                 pieces[root] = placeholder(x, shape)
                 sequences[pieces[root]] = reshape(self._now(root), (steps, *shape))

@@ -94,6 +94,8 @@ def test_one_thread_transforms_each_kernel_for_all(by_batch, monkeypatch):
 
 @pytest.mark.parametrize("body", BODIES[1:4])
 def test_large_tensors_end_stages_and_are_joined_in_place(body, monkeypatch):
+    # HWNC is the layout that joins rows.
+    monkeypatch.setattr("netc.runtime.backend.engine._block_width", lambda: 0)
     target = Cpu(timer=lambda conv, method, estimate: 1e12 if method is None else estimate)
     net, batches = load_text(NET.format(body)), [batch(size) for size in (7, 12, 7)]
     alone, _ = trained(net, 1, batches)

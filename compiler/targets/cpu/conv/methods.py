@@ -170,6 +170,11 @@ class Selector(NamedTuple):
         cost, method = min(options, key=lambda option: option[0])
         return method, timed(conv, None, costs.native(conv)) - cost
 
+    def estimate(self, conv: Convolution) -> float:
+        """The least time of any method, by the cost model. ONNX Runtime's own includes its conversions."""
+        native, (_, gain) = costs.native(conv), self._replace(timer=None).choose(conv)
+        return min(native + costs.conversions(conv), native - gain)
+
 
 def absorbs(method: Method, pool: Window) -> bool:
     """Whether each of the pool's windows lies within one of the method's tiles."""

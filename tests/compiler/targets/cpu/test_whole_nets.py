@@ -62,6 +62,7 @@ def test_vgg_gets_winograd_where_it_pays_and_not_for_three_channels():
 def test_the_width_of_the_cores_changes_what_runs_here_but_no_file(monkeypatch):
     net, direct = load("zoo:resnet18", {"H": 224, "W": 224}), {}
     graph = fix_sizes(pipeline.forward_graph(net), {"N": 1})
+    monkeypatch.setattr(engine, "_block_width", lambda: 0)
     for wide in True, False:
         monkeypatch.setattr(engine, "has_avx512", lambda wide=wide: wide)
         cpu = engine.Engine(target="cpu")
