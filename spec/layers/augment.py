@@ -58,9 +58,9 @@ class Geometric(Augmentation):
         return sorted(cls.model_fields, key=lambda name: name == "alone")
 
 
-def _moved(x: Value, kind: Move, move: Value, at_inference: Value) -> Value:
+def _moved(x: Value, kind: Move, move: Value, at_inference: Value, stays_inside: bool = False) -> Value:
     """Joins the moves that made x, if geometric layers did."""
-    resample = Resample((kind,), at_inference.shape[2:])
+    resample = Resample((kind,), at_inference.shape[2:], stays_inside=stays_inside)
     earlier = x.node.inputs[0] if isinstance(x.op, ByMode) else None
     if earlier and isinstance(earlier.op, Resample) and len(earlier.op.moves) < _MOST_MOVES:
         return ByMode()(resample.after(earlier, move), at_inference)
@@ -95,7 +95,7 @@ class RandomMirror(Geometric):
 
     def apply(self, site: Site, x: Value) -> Value:
         mirrored = cast(binary("Greater", self.draws(site, x, 1), 0))
-        return _moved(x, "pixels", _affine(_STILL, (mirrored, [-2, 0, 0, 0, 0, 0])), x)
+        return _moved(x, "pixels", _affine(_STILL, (mirrored, [-2, 0, 0, 0, 0, 0])), x, stays_inside=True)
 
     def idle(self, x: Value) -> str | None:
         return f"{x} is one pixel wide" if x.shape[3] == 1 else None
@@ -129,7 +129,7 @@ class RandomCrop(Geometric):
         starts = binary("Min", unary("Floor", (draws + 1) * ((room_xy + 1) / 2)), room_xy)
         right, down = split(starts - room_xy / 2, [1, 1], 1)
         move = _affine(_STILL, (right, [0, 0, 1, 0, 0, 0]), (down, [0, 0, 0, 0, 0, 1]))
-        return _moved(x, "pixels", move, centre)
+        return _moved(x, "pixels", move, centre, stays_inside=self.pair("pad") == [0, 0])
 
     def idle(self, x: Value) -> str | None:
         no_room = self.pair("size") == list(x.shape[2:]) and self.pair("pad") == [0, 0]

@@ -17,6 +17,7 @@ from netc.compiler.targets.cpu.blocked.layout import to_blocked, with_reorders
 from netc.compiler.targets.cpu.columns import to_columns
 from netc.compiler.targets.cpu.conv.methods import Selector, Timer
 from netc.compiler.targets.cpu.costs import AVX2, AVX512, Processor
+from netc.compiler.targets.cpu.crops import slice_crops
 from netc.compiler.targets.cpu.elementwise import faster_elementwise
 from netc.compiler.targets.cpu.layout import to_hwnc
 from netc.compiler.targets.cpu.layout_assignment import LayoutAssignment
@@ -47,6 +48,7 @@ class Cpu(Target):
     chooses_by_size = splits_batches = True
 
     def lower(self, graph: Graph, sizes: Sizes, threads: int) -> Lowered:
+        graph = slice_crops(graph)
         graph = expand(faster_recurrence(graph, sizes, threads), lambda node: isinstance(node.op, _NORMS))
         graph = eliminate_common_subexpressions(faster_elementwise(flat_layer_norms(slice_early(graph))))
         selector, methods = Selector(self.processor, self.timer, self.tiles), {}

@@ -17,7 +17,8 @@ from netc.spec.ir.primitives.leaves import Constant, Iota, scalar
 from netc.spec.ir.primitives.movement import along, broadcast, concat, reshape, split, stack, swap_axes, zeros
 from netc.spec.ir.primitives.products import matmul
 
-# "pixels" and "affine" are a matrix and a shift, [N, 2, 3]; the first only mirrors and shifts whole pixels.
+# "pixels" and "affine" are a matrix and a shift, [N, 2, 3]; the first only swaps left and right, and shifts
+# whole pixels.
 # "waves" is [N, waves, 5]: each has a frequency along x and y, a phase, and a height along x and y.
 Move: TypeAlias = Literal["pixels", "affine", "waves"]
 
@@ -37,11 +38,14 @@ class Resample(Primitive):
     repeats_edge: bool = False
     # Whether pixels are taken as they are, rather than blended. It needs `repeats_edge`.
     nearest: bool = False
+    # Whether it is known to read no place outside the image.
+    stays_inside: bool = False
 
     def after(self, y: Value, move: Value) -> Value:
         """This resampling of `y`, joined with the one that made `y`."""
         assert isinstance(y.op, Resample)
-        return replace(self, moves=y.op.moves + self.moves)(*y.node.inputs, move)
+        inside = self.stays_inside and y.op.stays_inside
+        return replace(self, moves=y.op.moves + self.moves, stays_inside=inside)(*y.node.inputs, move)
 
     def types(self, x: Value, *moves: Value) -> Sequence[Type]:
         return [(x.dtype, (*x.shape[:2], *self.size))]
@@ -49,7 +53,7 @@ class Resample(Primitive):
     def expand(self, x: Value, *moves: Value) -> Value:
         return self._copied(x, moves) if set(self.moves) == {"pixels"} else self._interpolated(x, moves)
 
-    def _sources(self, places: Value, moves: Sequence[Value]) -> Value:
+    def sources(self, places: Value, moves: Sequence[Value]) -> Value:
         """Where each image's pixels come from, [N, 2, count], for the places [2, count] of the result."""
         for kind, move in reversed(list(zip(self.moves, moves, strict=True))):
             if kind == "waves":
@@ -63,7 +67,7 @@ class Resample(Primitive):
     def _copied(self, x: Value, moves: Sequence[Value]) -> Value:
         """Exact, and several times faster than sampling: whole rows are copied, and then whole columns."""
         batch, channels = x.shape[:2]
-        two = self._sources(Constant(((0, 1), (0, 1)), "float32", (2, 2))(), moves)
+        two = self.sources(Constant(((0, 1), (0, 1)), "float32", (2, 2))(), moves)
         masks = []
         for size, line in zip(self.size, reversed(split(two, [1, 1], 1)), strict=True):
             _, _, before, width = x.shape
@@ -73,14 +77,14 @@ class Resample(Primitive):
             rows += reshape(Iota(batch * channels)() * before, (batch, channels, 1))
             x = swap_axes(Gather(0)(reshape(x, (batch * channels * before, width)), rows))
             masks.append(reshape(mask, (batch, 1, 1, size)))
-        return x if self.repeats_edge else x * (swap_axes(masks[0]) * masks[1])
+        return x if self.repeats_edge or self.stays_inside else x * (swap_axes(masks[0]) * masks[1])
 
     def _interpolated(self, x: Value, moves: Sequence[Value]) -> Value:
         count = _WAVE_LATTICE if "waves" in self.moves else 2
         steps = [i / (count - 1) - 0.5 for i in range(count)]
         lattice = (tuple(steps * count), tuple(step for step in steps for _ in steps))
         places = Constant(lattice, "float32", (2, count**2))() * along(extent(*self.size), 0, 2)
-        places = self._sources(places, moves) * along(2 / extent(*x.shape[2:]), 0, 2)
+        places = self.sources(places, moves) * along(2 / extent(*x.shape[2:]), 0, 2)
         batch, (rows, columns) = x.shape[0], self.size
         across = matmul(reshape(places, (batch, 2 * count, count)), swap_axes(_hats(columns, count)))
         across = swap_axes(reshape(across, (batch, 2, count * columns)))
