@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from netc.spec.ir.graph import Graph
 
 PRECISIONS = ("fp32", "tf32", "fp16")
+# A file is tuned for this many threads unless it is told, so that it does not depend on the machine.
+_FILE_THREADS = 2
 
 
 def _block_width() -> int:
@@ -106,7 +108,7 @@ class Engine:
         """The graph as a file holds it. `sizes` holds the values that symbolic sizes are expected to have."""
         from netc.compiler.pipeline import convolved_inputs
 
-        lowered, _, tiled = self._lower(self.file_target, graph, sizes, threads=2)
+        lowered, _, tiled = self._lower(self.file_target, graph, sizes, self.threads or _FILE_THREADS)
         if not tiled:
             return lowered
         return TiledGraph(**vars(lowered), tested=convolved_inputs(graph.inputs, graph.outputs.values()))

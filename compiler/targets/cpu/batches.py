@@ -84,10 +84,10 @@ def training_shards(graph: Graph, sizes: Mapping[str, int], batch: str, threads:
 
     def time(shards: int) -> float:
         inside = threads // shards
-        arithmetic = (max(0, own_time) / shards + own * cpu.trained_weight) / inside
+        arithmetic = max(0, own_time) / shards + own * cpu.trained_weight
+        arithmetic *= cpu.serial_share + (1 - cpu.serial_share) / inside
         waiting = work.nodes * cpu.node
         if inside > 1:
-            arithmetic *= cpu.intra_op_factor
             # They also go on spinning while the update's threads want their cores.
             waiting = waiting * cpu.intra_op_node_factor + cpu.handover
         if shards > 1:

@@ -102,8 +102,9 @@ class Processor(NamedTuple):
     read_weight: float = 0.3
     trained_weight: float = 0.6
     reduced_weight: float = 0.15
-    # Threads inside an operator lose time to sharing its data, and wait for each other after each node.
-    intra_op_factor: float = 1.3
+    # Threads inside operators leave this share of a step to one of them, and wait for each other after each
+    # node. By Amdahl's law, two then take 0.65 of one's time, and no number takes less than 0.3.
+    serial_share: float = 0.3
     intra_op_node_factor: float = 3
     # The floats that one core's own cache holds of a few tensors at a time.
     private_cache: int = 100_000
