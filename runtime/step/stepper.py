@@ -21,6 +21,7 @@ from netc.runtime.backend.sizes import Specialiser
 from netc.runtime.backend.workers import Job, Workers
 from netc.runtime.step.launcher import Launcher
 from netc.spec.ir.net import CheckedNet
+from netc.spec.support.pauses import without_collection
 
 Arrays = Mapping[str, np.ndarray]
 # A run sees two batch sizes. Past this many, the batch stays symbolic.
@@ -101,7 +102,9 @@ class Stepper:
             fixed = [name for name, _ in self._specialiser.fixed(sizes)]
             if self._net.batch and not self._specialiser.varying and len(self._schedules) < _MOST_FIXED:
                 fixed.append(self._net.batch)
-            self._schedules[key] = self._program.shards.schedule(Batch(sizes, examples, fixed, has_outliers))
+            with without_collection():
+                batch = Batch(sizes, examples, fixed, has_outliers)
+                self._schedules[key] = self._program.shards.schedule(batch)
         return self._schedules[key]
 
     def _bind(self, schedule: Schedule, count: int) -> Update:
