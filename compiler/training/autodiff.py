@@ -14,11 +14,12 @@ A scan has no rule of its own. The same walk over its body gives the body of a s
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 
-from netc.compiler.passes.rewrite import Results, expand, rewrite, use_counts
-from netc.spec.ir.graph import Gradients, Graph, Node, Value, made_by, primitive, replay, trace
-from netc.spec.ir.primitives.elementwise import Binary, Elementwise, Unary
+from netc.compiler.passes.rewrite import expand
+from netc.compiler.training.shortcuts import with_shortcuts
+from netc.spec.ir.graph import Gradients, Graph, Node, Value, made_by, replay, trace
 from netc.spec.ir.primitives.leaves import placeholder
 from netc.spec.ir.primitives.movement import zeros
+from netc.spec.ir.primitives.normalization import Standardize
 from netc.spec.ir.primitives.products import OuterSum
 from netc.spec.ir.primitives.reductions import Reduce, sum_to, total
 from netc.spec.ir.primitives.scan import Scan, close
@@ -30,35 +31,12 @@ Terms = defaultdict[Value, list[Value]]
 
 def differentiable(graph: Graph) -> Graph:
     """A copy in which every node has a gradient rule. `gradients` may add results to its scans."""
-    graph = expand(graph, lambda node: node.op.has("expand") and not node.op.has("gradient"))
-    uses = use_counts(graph)
-
-    def rule(node: Node, inputs: list[Value]) -> Results:
-        if not (isinstance(node.op, Binary) and node.op.name == "Mul" and inputs[0].shape == inputs[1].shape):
-            return None
-        for old, gate, x in zip(node.inputs, inputs, inputs[::-1], strict=True):
-            if isinstance(gate.op, Unary) and gate.op.name == "Sigmoid" and uses[old] == 1:
-                return _Gated()(gate.node.inputs[0], gate, x)
-        return None
-
-    return rewrite(graph, rule)
+    graph = expand(graph, lambda node: _lacks_rule(node) and not isinstance(node.op, Standardize))
+    return with_shortcuts(graph)
 
 
-def plain(graph: Graph) -> Graph:
-    """Without the forms that `differentiable` chose only for their gradients."""
-    return expand(graph, lambda node: isinstance(node.op, _Gated))
-
-
-@primitive
-class _Gated(Elementwise):
-    """`sigmoid(a) * x`, with the inputs a, sigmoid(a) and x. Its gradients take three passes, not five."""
-
-    def gradient(self, node: Node, g: Value) -> Gradients:
-        for_x = g * node.inputs[1]
-        return (g - for_x) * node.output, None, for_x
-
-    def expand(self, a: Value, gate: Value, x: Value) -> Value:
-        return gate * x
+def _lacks_rule(node: Node) -> bool:
+    return node.op.has("expand") and not node.op.has("gradient")
 
 
 def gradients(result: Value, upstream: Value, sources: Sequence[Value]) -> list[Value | None]:

@@ -6,9 +6,10 @@ from netc.compiler.passes.modes import resolve, with_statistics
 from netc.compiler.passes.rewrite import rewrite
 from netc.compiler.passes.scans import prune_scans
 from netc.compiler.passes.simplify import fold_into_weights
-from netc.compiler.training.autodiff import differentiable, gradients, is_float, plain
+from netc.compiler.training.autodiff import differentiable, gradients, is_float
 from netc.compiler.training.names import LOSS, gradient_name, next_name, state_name
 from netc.compiler.training.optimizers import AVERAGE, Optimizer
+from netc.compiler.training.shortcuts import without_shortcuts
 from netc.spec.diagnostics.suggest import did_you_mean
 from netc.spec.ir.graph import Graph, Value, trace
 from netc.spec.ir.net import CheckedNet
@@ -49,7 +50,9 @@ def backward(net: CheckedNet, graph: Graph, wrt: Sequence[str] = ()) -> Graph:
     names, loss = [*_trainable(net, graph), *wrt], graph.outputs[LOSS]
     found = gradients(loss, scalar(1, loss.dtype), [graph.inputs[name] for name in names])
     grads = {gradient_name(name): g for name, g in zip(names, found, strict=True) if g is not None}
-    graph = prune_scans(plain(Graph(graph.name, dict(graph.inputs), {LOSS: loss} | grads | graph.outputs)))
+    graph = prune_scans(
+        without_shortcuts(Graph(graph.name, dict(graph.inputs), {LOSS: loss} | grads | graph.outputs))
+    )
     if net.seed.node not in graph.nodes():
         del graph.inputs["seed"]
     return graph

@@ -8,12 +8,14 @@ import heapq
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from netc.compiler.passes.constant_folding import ConstantAnalysis
+from netc.compiler.passes.rewrite import rewrite
 from netc.compiler.passes.scans import unreshaped
 from netc.compiler.targets.cpu.blocked.kernels import Kernel, works_by_plane
 from netc.compiler.targets.cpu.costs import expected_size
-from netc.compiler.targets.cpu.hwnc import SumRows, sum_rows
+from netc.compiler.targets.cpu.hwnc import SumRows, fixed, sum_rows
 from netc.spec.ir import dims
 from netc.spec.ir.graph import Graph, Node, Value, made_by, replay
 from netc.spec.ir.primitives.convolution import Conv
@@ -22,6 +24,8 @@ from netc.spec.ir.primitives.indexing import Gather
 from netc.spec.ir.primitives.leaves import placeholder
 from netc.spec.ir.primitives.movement import Concat, Reshape, Split, replace_axis, reshape
 from netc.spec.ir.primitives.pooling import Pool
+from netc.spec.ir.primitives.products import as_rows
+from netc.spec.ir.primitives.reductions import Reduce
 from netc.spec.ir.primitives.scan import close
 
 # The floats of one piece. Several tensors' pieces are in use at a time.
@@ -33,7 +37,41 @@ _SUMMED_ROWS = 8
 
 
 def fuse_loops(graph: Graph, sizes: Mapping[str, int]) -> Graph:
+    if short := set(filter(_has_few_rows, graph.nodes())) - _after_own_convolutions(graph):
+        graph = rewrite(graph, lambda node, inputs: _by_rows(node, inputs) if node in short else None)
     return _Fuser(graph, sizes).fused()
+
+
+def _after_own_convolutions(graph: Graph) -> set[Node]:
+    """The nodes that ONNX Runtime merges into a convolution with constant kernels, or keeps in its layout."""
+    constants, merged = ConstantAnalysis(graph), set[Node]()
+    for node in graph.nodes():
+        follows = isinstance(node.op, Elementwise | Concat | Pool) and any(
+            x.node in merged for x in node.inputs
+        )
+        if follows or (isinstance(node.op, Conv) and node.inputs[1] in constants):
+            merged.add(node)
+    return merged
+
+
+def _has_few_rows(node: Node) -> bool:
+    """Whether it works along a large tensor's last axis, and the first is too short to cut pieces from."""
+    if not isinstance(node.op, Elementwise | Reduce):
+        return False
+    y = node.inputs[0] if isinstance(node.op, Reduce) else node.output
+    floats = dims.product(y.shape)
+    if y.rank < 3 or not isinstance(floats, int) or floats < _LARGE:
+        return False
+    if isinstance(node.op, Reduce):
+        fits = node.op.axes == (y.rank - 1,)
+    else:
+        fits = all(x.shape[:-1] == y.shape[:-1] or dims.product(x.shape[:-1]) == 1 for x in node.inputs)
+    return fits and fixed(y.shape)[_axis(y)] * _PIECE < floats
+
+
+def _by_rows(node: Node, inputs: list[Value]) -> Value:
+    op = replace(node.op, axes=(1,)) if isinstance(node.op, Reduce) else node.op
+    return reshape(op(*[as_rows(x) if x.rank > 1 else x for x in inputs]), node.output.shape)
 
 
 def _source(x: Value) -> Node:
@@ -52,17 +90,10 @@ class _Fuser:
         self.graph, self.sizes = graph, sizes
         self.constants = ConstantAnalysis(graph)
         self.nodes = [node for node in graph.nodes() if not isinstance(node.op, Reshape)]
-        # ONNX Runtime merges these into a convolution with constant kernels, or keeps them in its layout.
-        self.blocked: set[Node] = set()
-        for node in self.nodes:
-            follows = isinstance(node.op, Elementwise | Concat | Pool) and any(
-                x.node in self.blocked for x in node.inputs
-            )
-            if follows or (isinstance(node.op, Conv) and node.inputs[1] in self.constants):
-                self.blocked.add(node)
+        merged = _after_own_convolutions(graph)
         # For each node that can work piece by piece: which of its inputs it reads in pieces.
         self.cut = {
-            node: cut for node in self.nodes if node not in self.blocked and (cut := self._cut_inputs(node))
+            node: cut for node in self.nodes if node not in merged and (cut := self._cut_inputs(node))
         }
         self.readers: dict[Value, list[Node | None]] = defaultdict(list)
         for node in self.nodes:
@@ -80,7 +111,7 @@ class _Fuser:
         if works_by_plane(node):
             is_large = max(self._floats(node.inputs[0]), self._floats(node.output)) >= _LARGE
             return [True] * len(node.inputs) if is_large else None
-        y = node.inputs[0] if isinstance(op, SumRows | Split) else node.output
+        y = node.inputs[0] if isinstance(op, SumRows | Split | Reduce) else node.output
         if not y.shape or self._floats(y) < _LARGE or y in self.constants:
             return None
         axis = _axis(y)
@@ -98,6 +129,8 @@ class _Fuser:
                 return [False, True]
             case Concat(axis) | Split(_, axis) if axis:
                 return [True] * len(node.inputs)
+            case Reduce(_, (1,)) if y.rank == 2:
+                return [True]
             case SumRows() if self._floats(node.output) * _SUMMED_ROWS <= _PIECE:
                 return [True]
         return None
