@@ -82,6 +82,7 @@ class BlockedModel:
 
     def __init__(self, net, graph, weights):
         self.net, self.graph, self.weights, self.models = net, graph, weights, {}
+        self.inputs, self.outputs = list(graph.inputs), list(graph.outputs)
 
     def __call__(self, arrays):
         given = {name: arrays[name] for name in self.net.inputs | self.net.targets if name in arrays}

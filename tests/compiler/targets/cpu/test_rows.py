@@ -6,8 +6,8 @@ from cpu_graphs import compare
 from graph_runs import normal, random_weights
 
 from netc.compiler import pipeline
-from netc.spec.ir.primitives.products import Linear
 from netc.compiler.training import graphs
+from netc.spec.ir.primitives.products import Linear
 from netc.spec.ir.primitives.scan import Scan
 from netc.spec.loader import load_text
 
