@@ -75,6 +75,8 @@ class Processor(NamedTuple):
     reordered: Pair = (0.2, 0.4)
     fused_passes: float = 0.7
     blocked_gradient_factor: float = 1.15
+    # For a convolution with less than a block of channels and few filters.
+    few_channels_factor: float = 2
 
     # Pools, for each tap. Threads share ONNX Runtime's one operator better than a gather and a sum.
     blocked_pool: float = 0.06

@@ -26,6 +26,8 @@ from netc.spec.ir.primitives.reductions import Reduce
 
 # A kernels' gradient adds up one example's positions in a single float32 sum.
 _MOST_SUMMED = 16_384
+# With fewer blocks of filters than this, the kernel has too few independent sums.
+_FEW_BLOCKS = 3
 
 
 def _is_image(x: Value) -> bool:
@@ -104,6 +106,9 @@ class BlockedAssignment:
         if math.prod(conv.outputs) <= _MOST_SUMMED and (conv.groups > 1 or max(window.dilation) == 1):
             times[ConvKernels] = costs.for_kernels(conv, self.block)
         otherwise = selector.estimate(conv) / conv.total(1, 1, 1)
+        if conv.channels < self.block and conv.filters < _FEW_BLOCKS * self.block:
+            # HWNC's method for few channels fills its registers with examples, and takes a pool along.
+            times = {kind: time * self._cpu.few_channels_factor for kind, time in times.items()}
         return {node: otherwise - times[type(node.op)] for node in family if type(node.op) in times}
 
     def _gain(self, node: Node) -> float | None:

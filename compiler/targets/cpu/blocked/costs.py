@@ -8,6 +8,8 @@ from netc.compiler.targets.cpu.conv.methods import Convolution
 from netc.compiler.targets.cpu.costs import Processor
 from netc.spec.ir.primitives.windows import Window
 
+_NODES_PER_TURN = 10
+
 
 def reorder(cpu: Processor, floats: int) -> float:
     """Between the blocked layout and another."""
@@ -62,4 +64,6 @@ def for_kernels(conv: Convolution, block: int) -> float:
     arithmetic = _arithmetic(conv, block, outputs, _depth(conv, block), conv.filters)
     copies = 2 * cpu.sweep(conv.batch * math.prod(conv.sizes) * conv.channels) * (max(conv.window.kernel) > 1)
     summing = 2 * cpu.sweep(conv.batch * _weights(conv)) + reorder(cpu, _weights(conv))
-    return arithmetic * cpu.blocked_gradient_factor + copies + summing
+    # A dense one takes a turn of a loop for each example.
+    turns = conv.batch * _NODES_PER_TURN * cpu.node if conv.groups == 1 else 0
+    return arithmetic * cpu.blocked_gradient_factor + copies + summing + turns
