@@ -13,9 +13,9 @@ from netc.compiler.training.optimizers import Optimizer
 from netc.spec.ir import dims
 from netc.spec.ir.graph import Graph, Value, trace
 from netc.spec.ir.net import CheckedNet
-from netc.spec.ir.primitives.convolution import Conv, ConvTranspose
 from netc.spec.ir.primitives.movement import concat, reshape
 from netc.spec.ir.primitives.products import Linear
+from netc.spec.ir.primitives.spatial.convolution import Conv, ConvTranspose
 from netc.spec.support.pauses import without_collection
 
 

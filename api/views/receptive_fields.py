@@ -6,12 +6,12 @@ from fractions import Fraction
 from typing import Literal, NamedTuple
 
 from netc.spec.ir.graph import Node, Value
-from netc.spec.ir.primitives.convolution import Conv, ConvTranspose
 from netc.spec.ir.primitives.elementwise import Elementwise
 from netc.spec.ir.primitives.movement import Broadcast, Concat, Pad, Slice, Split
-from netc.spec.ir.primitives.pooling import Pool, Upsample
 from netc.spec.ir.primitives.products import Linear
 from netc.spec.ir.primitives.reductions import Reduce, Softmax
+from netc.spec.ir.primitives.spatial.convolution import Conv, ConvTranspose
+from netc.spec.ir.primitives.spatial.pooling import Pool, Upsample
 
 # Normalisation does not count as seeing, by the usual convention.
 _LOCAL_LAYERS = ("batchnorm", "groupnorm", "instancenorm", "layernorm", "lrn", "dropout", "drop_path")

@@ -18,7 +18,6 @@ from netc.compiler.passes.rewrite import Results, rewrite
 from netc.spec.ir import dims
 from netc.spec.ir.dims import Dim, Symbolic
 from netc.spec.ir.graph import Graph, Node, Value
-from netc.spec.ir.primitives.convolution import ConvKernels
 from netc.spec.ir.primitives.indexing import Gather
 from netc.spec.ir.primitives.leaves import Iota
 from netc.spec.ir.primitives.movement import (
@@ -35,6 +34,7 @@ from netc.spec.ir.primitives.normalization import Standardize
 from netc.spec.ir.primitives.products import MatMul, OuterSum, matmul
 from netc.spec.ir.primitives.reductions import Reduce, total
 from netc.spec.ir.primitives.scan import all_nodes, scan
+from netc.spec.ir.primitives.spatial.convolution import ConvKernels
 
 Kind = Literal["Sum", "Mean", "Max", "Min"]
 

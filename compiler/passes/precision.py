@@ -4,14 +4,14 @@ from netc.compiler.passes.constant_folding import ConstantAnalysis
 from netc.compiler.passes.rewrite import Results, eliminate_common_subexpressions, rewrite
 from netc.spec.ir.graph import Graph, Node, Value, trace
 from netc.spec.ir.primitives.activations import Elu, HardSigmoid, HardSwish
-from netc.spec.ir.primitives.convolution import Conv, ConvTranspose
 from netc.spec.ir.primitives.elementwise import Binary, Cast, LeakyRelu, Unary
 from netc.spec.ir.primitives.leaves import Weight
 from netc.spec.ir.primitives.movement import Broadcast, Concat, Reshape, Slice, Split, Transpose
-from netc.spec.ir.primitives.pooling import AvgPool, MaxPool, Upsample
 from netc.spec.ir.primitives.products import Linear, MatMul
 from netc.spec.ir.primitives.recurrent import FusedRecurrent
-from netc.spec.ir.primitives.resizing import PixelShuffle
+from netc.spec.ir.primitives.spatial.convolution import Conv, ConvTranspose
+from netc.spec.ir.primitives.spatial.pooling import AvgPool, MaxPool, Upsample
+from netc.spec.ir.primitives.spatial.resizing import PixelShuffle
 from netc.spec.ir.primitives.strides import EdgePad, Flip, StridedSlice
 
 _WEIGHTED = (Conv, ConvTranspose, Linear, FusedRecurrent)

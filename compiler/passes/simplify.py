@@ -5,7 +5,6 @@ from functools import reduce
 from netc.compiler.passes.constant_folding import ConstantAnalysis
 from netc.compiler.passes.rewrite import Results, eliminate_common_subexpressions, rewrite, use_counts
 from netc.spec.ir.graph import Graph, Node, Value
-from netc.spec.ir.primitives.convolution import Conv, ConvTranspose
 from netc.spec.ir.primitives.elementwise import Binary, Unary, unary
 from netc.spec.ir.primitives.leaves import Weight, scalar_value
 from netc.spec.ir.primitives.movement import (
@@ -20,8 +19,9 @@ from netc.spec.ir.primitives.movement import (
     transpose,
 )
 from netc.spec.ir.primitives.normalization import StoredNorm
-from netc.spec.ir.primitives.pooling import MaxPool
 from netc.spec.ir.primitives.products import Linear
+from netc.spec.ir.primitives.spatial.convolution import Conv, ConvTranspose
+from netc.spec.ir.primitives.spatial.pooling import MaxPool
 
 
 def fold_into_weights(graph: Graph) -> Graph:

@@ -5,7 +5,7 @@ from netc.compiler.passes.recurrence_fusion import fuse_recurrence
 from netc.compiler.passes.rewrite import expand
 from netc.compiler.targets.base import Lowered, Sizes, Target
 from netc.spec.ir.graph import Graph
-from netc.spec.ir.primitives.convolution import ConvKernels
+from netc.spec.ir.primitives.spatial.convolution import ConvKernels
 
 
 class Cuda(Target):

@@ -28,10 +28,10 @@ from netc.spec.ir import dims
 from netc.spec.ir.dims import Shape
 from netc.spec.ir.graph import Node, Value, made_by, trace
 from netc.spec.ir.net import CheckedNet, Step
-from netc.spec.ir.primitives.colors import ColorComponents
 from netc.spec.ir.primitives.elementwise import Where
 from netc.spec.ir.primitives.leaves import Constant, Input
-from netc.spec.ir.primitives.motion import size_before
+from netc.spec.ir.primitives.spatial.colors import ColorComponents
+from netc.spec.ir.primitives.spatial.motion import size_before
 from netc.spec.layers import LAYERS
 from netc.spec.layers.augment import Augmentation, Geometric, RandomCrop
 from netc.spec.layers.noise import Dropout

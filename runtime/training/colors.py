@@ -10,7 +10,7 @@ from netc.runtime.backend.engine import Engine
 from netc.runtime.backend.executor import Executor
 from netc.runtime.data.dataset import Dataset
 from netc.spec.ir.net import CheckedNet
-from netc.spec.ir.primitives.colors import COMPONENTS
+from netc.spec.ir.primitives.spatial.colors import COMPONENTS
 
 _MOST_EXAMPLES = 2000
 

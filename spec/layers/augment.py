@@ -9,14 +9,14 @@ from netc.spec.diagnostics.diagnostic import Problem
 from netc.spec.ir import dims
 from netc.spec.ir.dims import Dim, Symbolic
 from netc.spec.ir.graph import Node, Value
-from netc.spec.ir.primitives.colors import COMPONENTS, ColorComponents
 from netc.spec.ir.primitives.elementwise import ByMode, binary, cast, unary
 from netc.spec.ir.primitives.leaves import vector
-from netc.spec.ir.primitives.motion import Motion
 from netc.spec.ir.primitives.movement import concat, crop, pad, reshape, split
 from netc.spec.ir.primitives.products import matmul
 from netc.spec.ir.primitives.random import to_normal
-from netc.spec.ir.primitives.resampling import Move, Resample, extent
+from netc.spec.ir.primitives.spatial.colors import COMPONENTS, ColorComponents
+from netc.spec.ir.primitives.spatial.motion import Motion
+from netc.spec.ir.primitives.spatial.resampling import Move, Resample, extent
 from netc.spec.layers import checks
 from netc.spec.layers.base import Layer, Site, literal
 from netc.spec.layers.settings import Amount, Flag, Fraction, Margins, Positive

@@ -8,12 +8,12 @@ from netc.spec.diagnostics.diagnostic import Problem
 from netc.spec.ir import dims
 from netc.spec.ir.dims import Shape
 from netc.spec.ir.graph import Value
-from netc.spec.ir.primitives import convolution
 from netc.spec.ir.primitives.elementwise import ByMode, Detach, binary, where
 from netc.spec.ir.primitives.indexing import Gather, in_range, non_negative, one_hot
 from netc.spec.ir.primitives.leaves import Init
 from netc.spec.ir.primitives.movement import reshape, swap_axes
 from netc.spec.ir.primitives.products import linear
+from netc.spec.ir.primitives.spatial import convolution
 from netc.spec.layers import checks
 from netc.spec.layers.base import Layer, Site
 from netc.spec.layers.settings import (

@@ -8,10 +8,10 @@ from netc.compiler.passes.rewrite import rewrite
 from netc.compiler.targets.cpu.blocked import assignment, kernels
 from netc.compiler.targets.cpu.target import Cpu
 from netc.spec.ir.primitives.activations import Clamp, HardSigmoid, HardSwish
-from netc.spec.ir.primitives.convolution import Conv
 from netc.spec.ir.primitives.elementwise import LeakyRelu, Unary
 from netc.spec.ir.primitives.movement import along, crop, reshape, transpose
-from netc.spec.ir.primitives.pooling import AvgPool, MaxPool, Upsample
+from netc.spec.ir.primitives.spatial.convolution import Conv
+from netc.spec.ir.primitives.spatial.pooling import AvgPool, MaxPool, Upsample
 
 _ACTIVATIONS = {
     "Clip": Clamp,

@@ -30,9 +30,9 @@ from netc.runtime.backend.probe import block_width
 from netc.runtime.backend.sizes import Specialiser
 from netc.runtime.step import stepper
 from netc.spec.ir import dims
-from netc.spec.ir.primitives.convolution import Conv, ConvTranspose
 from netc.spec.ir.primitives.leaves import Input
 from netc.spec.ir.primitives.reductions import total
+from netc.spec.ir.primitives.spatial.convolution import Conv, ConvTranspose
 
 PROVIDER = os.environ.get("NETC_TEST_PROVIDER", "CPUExecutionProvider")
 TARGETS = tuple(targets.TARGETS)

@@ -15,8 +15,8 @@ from netc.spec.ir.graph import Graph, Node, Primitive, Type, Value, Writer, prim
 from netc.spec.ir.primitives.elementwise import binary, cast
 from netc.spec.ir.primitives.indexing import Gather
 from netc.spec.ir.primitives.movement import reshape, split, swap_axes
-from netc.spec.ir.primitives.resampling import Resample, extent
 from netc.spec.ir.primitives.scan import scan
+from netc.spec.ir.primitives.spatial.resampling import Resample, extent
 
 # On fewer pixels, a step of the Scan costs more than it saves.
 _FEWEST_PIXELS = 4096

@@ -11,17 +11,18 @@ import numpy as np
 from netc.compiler.passes.rewrite import Results, rewrite
 from netc.compiler.targets.cpu import pools
 from netc.compiler.targets.cpu.blocked.images import Block, Unblock
+from netc.compiler.targets.cpu.conv.families import varies_in_space
 from netc.compiler.targets.cpu.conv.methods import absorbs, from_taps, to_taps
 from netc.compiler.targets.cpu.conv.strips import Epilogue
 from netc.compiler.targets.cpu.hwnc import ZERO, Hwnc, Wide, fixed, sum_rows
-from netc.compiler.targets.cpu.layout_assignment import LayoutAssignment, varies_in_space
+from netc.compiler.targets.cpu.layout_assignment import LayoutAssignment
 from netc.spec.ir import dims
 from netc.spec.ir.graph import Graph, Node, Primitive, Value
-from netc.spec.ir.primitives.convolution import Conv, ConvKernels, ConvTranspose
 from netc.spec.ir.primitives.elementwise import Clip, Elementwise
 from netc.spec.ir.primitives.movement import Broadcast, Concat, Pad, Slice, Split, concat, reshape, split
-from netc.spec.ir.primitives.pooling import AvgPool, AvgPoolGradient, MaxPool, MaxPoolGradient
 from netc.spec.ir.primitives.reductions import Reduce
+from netc.spec.ir.primitives.spatial.convolution import Conv, ConvKernels, ConvTranspose
+from netc.spec.ir.primitives.spatial.pooling import AvgPool, AvgPoolGradient, MaxPool, MaxPoolGradient
 
 
 def to_hwnc(graph: Graph, chosen: LayoutAssignment) -> Graph:

@@ -7,80 +7,27 @@ In `Conv -> Add -> Conv` the Add loses a little, but stays in HWNC, since leavin
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Mapping
 
 from netc.compiler.passes.constant_folding import ConstantAnalysis
 from netc.compiler.passes.rewrite import use_counts
 from netc.compiler.targets.cpu import costs
 from netc.compiler.targets.cpu.blocked.images import Block, Unblock
-from netc.compiler.targets.cpu.conv.methods import Convolution, Method, Selector, is_tiled
-from netc.compiler.targets.cpu.hwnc import fixed
+from netc.compiler.targets.cpu.conv.families import (
+    convolution_families,
+    is_activation,
+    is_image,
+    varies_in_space,
+)
+from netc.compiler.targets.cpu.conv.methods import Method, Selector, is_tiled
 from netc.spec.ir import dims
 from netc.spec.ir.graph import Graph, Node, Value
-from netc.spec.ir.primitives.convolution import Conv, ConvKernels, ConvTranspose
 from netc.spec.ir.primitives.elementwise import Elementwise
 from netc.spec.ir.primitives.movement import Broadcast, Concat, Pad, Slice, Split
-from netc.spec.ir.primitives.pooling import AvgPool, AvgPoolGradient, MaxPool, MaxPoolGradient, Pool
 from netc.spec.ir.primitives.reductions import Reduce
-from netc.spec.ir.primitives.windows import Window
-
-# Tables of positions grow with the image, and are part of the graph.
-_MOST_POSITIONS = 2**22
-
-
-def is_image(value: Value) -> bool:
-    if value.rank not in (3, 4) or not all(isinstance(size, int) for size in value.shape[1:]):
-        return False
-    return math.prod(fixed(value.shape[2:])) <= _MOST_POSITIONS
-
-
-def varies_in_space(value: Value, image: Value) -> bool:
-    """Whether an operand of an elementwise node has more than one value along the image's spatial axes."""
-    return any(size != 1 for size in value.shape[2 - image.rank :])
-
-
-def _is_activation(node: Node) -> bool:
-    return isinstance(node.op, Elementwise) and len(node.inputs) == 1 and node.output.dtype == "float32"
-
-
-def convolution_families(
-    nodes: Iterable[Node],
-    constants: ConstantAnalysis,
-    sizes: Mapping[str, int],
-    threads: int,
-    cpu: costs.Processor,
-    pool: Callable[[Node], Window | None] = lambda conv: None,
-) -> dict[Convolution, list[Node]]:
-    """Each distinct convolution, with the nodes that compute it and its gradients."""
-    families: dict[Convolution, list[Node]] = defaultdict(list)
-    for node in nodes:
-        op = node.op
-        if not isinstance(op, Conv | ConvTranspose | ConvKernels):
-            continue
-        if is_image(node.inputs[0]) and is_image(node.output):
-            x = node.output if isinstance(op, ConvTranspose) else node.inputs[0]
-            kernels = node.output if isinstance(op, ConvKernels) else node.inputs[1]
-            filters, batch, channels, *sides = (
-                costs.expected_size(size, sizes) for size in (kernels.shape[0], *x.shape)
-            )
-            conv = Convolution(
-                cpu,
-                op.window,
-                op.groups,
-                tuple(sides),
-                channels,
-                filters,
-                batch,
-                kernels in constants,
-                threads,
-            )
-            families[conv._replace(pool=pool(node) if isinstance(op, Conv) else None)].append(node)
-    complete = {}
-    for conv, members in families.items():
-        kinds = {type(node.op) for node in members}
-        forward, for_input, for_kernels = (kind in kinds for kind in (Conv, ConvTranspose, ConvKernels))
-        complete[conv._replace(forward=forward, for_input=for_input, for_kernels=for_kernels)] = members
-    return complete
+from netc.spec.ir.primitives.spatial.convolution import Conv, ConvKernels, ConvTranspose
+from netc.spec.ir.primitives.spatial.pooling import AvgPool, AvgPoolGradient, MaxPool, MaxPoolGradient, Pool
+from netc.spec.ir.primitives.spatial.windows import Window
 
 
 class LayoutAssignment:
@@ -118,7 +65,7 @@ class LayoutAssignment:
     def followers(self, conv: Node) -> tuple[Node | None, Node | None]:
         """The activation, and then the pool, that alone read a convolution's result."""
         activation = self._only_reader.get(conv.output)
-        if activation and not _is_activation(activation):
+        if activation and not is_activation(activation):
             activation = None
         reader = self._only_reader.get((activation or conv).output)
         return activation, reader if reader and isinstance(reader.op, MaxPool | AvgPool) else None

@@ -18,15 +18,15 @@ from netc.compiler.targets.cpu.costs import expected_size
 from netc.compiler.targets.cpu.hwnc import SumRows, fixed, sum_rows
 from netc.spec.ir import dims
 from netc.spec.ir.graph import Graph, Node, Value, made_by, replay
-from netc.spec.ir.primitives.convolution import Conv
 from netc.spec.ir.primitives.elementwise import Elementwise
 from netc.spec.ir.primitives.indexing import Gather
 from netc.spec.ir.primitives.leaves import placeholder
 from netc.spec.ir.primitives.movement import Concat, Reshape, Split, replace_axis, reshape
-from netc.spec.ir.primitives.pooling import Pool
 from netc.spec.ir.primitives.products import as_rows
 from netc.spec.ir.primitives.reductions import Reduce
 from netc.spec.ir.primitives.scan import close
+from netc.spec.ir.primitives.spatial.convolution import Conv
+from netc.spec.ir.primitives.spatial.pooling import Pool
 
 # The floats of one piece. Several tensors' pieces are in use at a time.
 _PIECE = 65_536

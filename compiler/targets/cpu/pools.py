@@ -14,7 +14,7 @@ from netc.compiler.targets.cpu.elementwise import step_at_zero
 from netc.compiler.targets.cpu.hwnc import Hwnc, fixed, sum_rows, summed_at, window_places
 from netc.spec.ir.primitives.elementwise import binary
 from netc.spec.ir.primitives.movement import reshape
-from netc.spec.ir.primitives.windows import Window
+from netc.spec.ir.primitives.spatial.windows import Window
 
 
 def average_pool(x: Hwnc, window: Window) -> Hwnc:

@@ -12,11 +12,11 @@ from netc.compiler.passes.rewrite import Results, eliminate_common_subexpression
 from netc.compiler.targets.cpu.conv.im2col import is_pointwise
 from netc.compiler.targets.cpu.conv.methods import to_taps
 from netc.spec.ir.graph import Graph, Node, Value
-from netc.spec.ir.primitives.convolution import Conv
 from netc.spec.ir.primitives.elementwise import Binary
 from netc.spec.ir.primitives.movement import Concat, Reshape, along, concat, reshape
 from netc.spec.ir.primitives.products import matmul
 from netc.spec.ir.primitives.reductions import Reduce
+from netc.spec.ir.primitives.spatial.convolution import Conv
 
 _MEAN = Reduce("Mean", (0, 2, 3), False)
 

@@ -6,9 +6,9 @@ from netc.compiler.passes.rewrite import rewrite
 from netc.compiler.targets.cpu.conv.methods import tap_order
 from netc.compiler.training.names import gradient_name
 from netc.spec.ir.graph import Graph
-from netc.spec.ir.primitives.convolution import Conv, ConvTranspose
 from netc.spec.ir.primitives.leaves import Input
 from netc.spec.ir.primitives.movement import transpose
+from netc.spec.ir.primitives.spatial.convolution import Conv, ConvTranspose
 
 Orders = Mapping[str, tuple[int, ...]]
 

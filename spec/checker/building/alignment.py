@@ -23,10 +23,10 @@ from netc.spec.ir.graph import Node, Value, replay, trace
 from netc.spec.ir.net import CheckedNet, Step
 from netc.spec.ir.primitives.elementwise import Binary, ByMode, Cast, Elementwise
 from netc.spec.ir.primitives.leaves import Input
-from netc.spec.ir.primitives.motion import Follow, Motion, follow
 from netc.spec.ir.primitives.movement import Concat, Pad, Reshape, Slice, Split, Transpose
 from netc.spec.ir.primitives.reductions import Reduce
 from netc.spec.ir.primitives.scan import Scan, all_nodes
+from netc.spec.ir.primitives.spatial.motion import Follow, Motion, follow
 from netc.spec.ir.task import Task
 from netc.spec.layers.augment import motion_of
 

@@ -30,7 +30,7 @@ from netc.spec.ir.primitives.movement import (
     reshape,
 )
 from netc.spec.ir.primitives.reductions import Average, Reduce, total
-from netc.spec.ir.primitives.resampling import AllInside, Resample
+from netc.spec.ir.primitives.spatial.resampling import AllInside, Resample
 
 # For a tensor, a float32 mask of its rank that broadcasts to it.
 Masks = dict[Value, Value]

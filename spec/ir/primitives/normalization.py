@@ -5,12 +5,12 @@ from collections.abc import Iterable, Sequence
 from netc.spec.ir import dims
 from netc.spec.ir.dims import Dim
 from netc.spec.ir.graph import Gradients, Node, Primitive, Type, Value, Writer, primitive
-from netc.spec.ir.primitives.convolution import Conv
 from netc.spec.ir.primitives.elementwise import binary, unary
 from netc.spec.ir.primitives.leaves import scalar, vector
 from netc.spec.ir.primitives.movement import along, broadcast, crop, pad, reshape
 from netc.spec.ir.primitives.reductions import mean, total
-from netc.spec.ir.primitives.windows import Window
+from netc.spec.ir.primitives.spatial.convolution import Conv
+from netc.spec.ir.primitives.spatial.windows import Window
 
 # Up to this many channels, a product with a band matrix sums neighbouring ones faster than slices do.
 MOST_BANDED = 512

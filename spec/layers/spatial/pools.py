@@ -8,12 +8,12 @@ from netc.spec.diagnostics import limits
 from netc.spec.diagnostics.diagnostic import Problem
 from netc.spec.ir import dims
 from netc.spec.ir.graph import Value
-from netc.spec.ir.primitives import pooling
 from netc.spec.ir.primitives.elementwise import binary, cast
 from netc.spec.ir.primitives.leaves import Iota, scalar
 from netc.spec.ir.primitives.movement import along, broadcast, reshape
 from netc.spec.ir.primitives.reductions import Reduce, mean
-from netc.spec.ir.primitives.windows import Window
+from netc.spec.ir.primitives.spatial import pooling
+from netc.spec.ir.primitives.spatial.windows import Window
 from netc.spec.layers import checks
 from netc.spec.layers.base import Layer, Site
 from netc.spec.layers.settings import Flag, Padding, Sizes

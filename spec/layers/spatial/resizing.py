@@ -8,10 +8,10 @@ from netc.spec.diagnostics.diagnostic import Problem
 from netc.spec.ir import dims
 from netc.spec.ir.dims import Shape, Symbolic
 from netc.spec.ir.graph import Value
-from netc.spec.ir.primitives import pooling, resizing
 from netc.spec.ir.primitives.indexing import Gather
 from netc.spec.ir.primitives.leaves import Iota
 from netc.spec.ir.primitives.movement import pad, reshape, transpose
+from netc.spec.ir.primitives.spatial import pooling, resizing
 from netc.spec.ir.primitives.strides import EdgePad
 from netc.spec.layers import checks
 from netc.spec.layers.base import Layer, Site

@@ -8,7 +8,7 @@ from netc.spec.ir import dims
 from netc.spec.ir.dims import Dim
 from netc.spec.ir.graph import Value
 from netc.spec.ir.primitives.movement import crop, pad
-from netc.spec.ir.primitives.windows import Window, spatial
+from netc.spec.ir.primitives.spatial.windows import Window, spatial
 from netc.spec.layers.settings import Amounts, Margins, Padding
 
 T = TypeVar("T")

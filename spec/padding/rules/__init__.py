@@ -2,12 +2,10 @@
 
 from netc.spec.ir.graph import Node
 from netc.spec.ir.primitives import (
-    convolution,
     elementwise,
     indexing,
     movement,
     normalization,
-    pooling,
     products,
     random,
     recurrent,
@@ -15,6 +13,7 @@ from netc.spec.ir.primitives import (
     strides,
 )
 from netc.spec.ir.primitives import reductions as reducing
+from netc.spec.ir.primitives.spatial import convolution, pooling
 from netc.spec.layers import Layer, weighted
 from netc.spec.layers.indexing import Select, Slice
 from netc.spec.layers.spatial import pools

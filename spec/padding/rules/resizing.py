@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 from netc.spec.ir import dims
 from netc.spec.ir.dims import Dim
-from netc.spec.ir.primitives import convolution, movement, pooling, strides
+from netc.spec.ir.primitives import movement, strides
 from netc.spec.ir.primitives.elementwise import binary, where
 from netc.spec.ir.primitives.movement import replace_axis, reshape
+from netc.spec.ir.primitives.spatial import convolution, pooling
 from netc.spec.layers import indexing
 from netc.spec.padding.axes import Length, Tensor
 from netc.spec.padding.masks import Masks, positions

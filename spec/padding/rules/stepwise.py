@@ -5,9 +5,10 @@ from dataclasses import replace
 
 from netc.spec.ir.dims import Dim, Shape
 from netc.spec.ir.graph import Value
-from netc.spec.ir.primitives import convolution, elementwise, indexing, movement, random
+from netc.spec.ir.primitives import elementwise, indexing, movement, random
 from netc.spec.ir.primitives.leaves import Input, Size, scalar
 from netc.spec.ir.primitives.movement import along, reshape, transpose
+from netc.spec.ir.primitives.spatial import convolution
 from netc.spec.padding.axes import Place, Tensor
 from netc.spec.padding.masks import Masks, select
 from netc.spec.padding.primitives import GridUniform

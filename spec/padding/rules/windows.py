@@ -9,11 +9,11 @@ from typing import NamedTuple
 from netc.spec.diagnostics import limits
 from netc.spec.ir.dims import Dim
 from netc.spec.ir.graph import Value
-from netc.spec.ir.primitives import convolution, pooling
 from netc.spec.ir.primitives.elementwise import binary, cast
 from netc.spec.ir.primitives.leaves import placeholder, scalar
 from netc.spec.ir.primitives.movement import broadcast, pad, replace_axis
-from netc.spec.ir.primitives.windows import Window
+from netc.spec.ir.primitives.spatial import convolution, pooling
+from netc.spec.ir.primitives.spatial.windows import Window
 from netc.spec.layers import weighted
 from netc.spec.layers.spatial import pools, sliding
 from netc.spec.layers.spatial.sliding import Pads

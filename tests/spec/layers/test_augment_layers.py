@@ -9,7 +9,7 @@ from netc.compiler.passes.finish import finish
 from netc.compiler.passes.modes import resolve
 from netc.runtime.backend.engine import Engine
 from netc.spec.ir.graph import Graph
-from netc.spec.ir.primitives.resampling import GridSample
+from netc.spec.ir.primitives.spatial.resampling import GridSample
 from netc.spec.loader import load_text
 
 GEOMETRIC = """random_mirror -> random_crop([9, 8], pad = 1)

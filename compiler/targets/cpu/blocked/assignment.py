@@ -13,16 +13,16 @@ from netc.compiler.targets.cpu.blocked import costs
 from netc.compiler.targets.cpu.blocked.convolutions import transposed_window
 from netc.compiler.targets.cpu.blocked.epilogues import as_activation
 from netc.compiler.targets.cpu.blocked.min_cut import best_choice
+from netc.compiler.targets.cpu.conv.families import convolution_families, varies_in_space
 from netc.compiler.targets.cpu.conv.methods import Convolution, Selector
 from netc.compiler.targets.cpu.hwnc import fixed
-from netc.compiler.targets.cpu.layout_assignment import convolution_families, varies_in_space
 from netc.spec.ir.graph import Graph, Node, Value
-from netc.spec.ir.primitives.convolution import Conv, ConvKernels, ConvTranspose
 from netc.spec.ir.primitives.elementwise import Binary, Elementwise
 from netc.spec.ir.primitives.movement import Broadcast, Concat, Split
 from netc.spec.ir.primitives.normalization import StoredNorm
-from netc.spec.ir.primitives.pooling import AvgPool, AvgPoolGradient, MaxPool, Upsample
 from netc.spec.ir.primitives.reductions import Reduce
+from netc.spec.ir.primitives.spatial.convolution import Conv, ConvKernels, ConvTranspose
+from netc.spec.ir.primitives.spatial.pooling import AvgPool, AvgPoolGradient, MaxPool, Upsample
 
 # A kernels' gradient adds up one example's positions in a single float32 sum.
 _MOST_SUMMED = 16_384

@@ -25,7 +25,7 @@ from netc.spec.ir.graph import Value
 from netc.spec.ir.primitives.indexing import Gather
 from netc.spec.ir.primitives.movement import broadcast, crop, pad, reshape, swap_axes, transpose, zeros
 from netc.spec.ir.primitives.scan import scan
-from netc.spec.ir.primitives.windows import Window, spatial
+from netc.spec.ir.primitives.spatial.windows import Window, spatial
 
 
 def transposed_window(window: Window, sizes: tuple[int, ...]) -> Window:

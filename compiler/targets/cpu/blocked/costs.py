@@ -6,7 +6,7 @@ from netc.compiler.targets.cpu.blocked.images import whole_blocks
 from netc.compiler.targets.cpu.conv.costs import native
 from netc.compiler.targets.cpu.conv.methods import Convolution
 from netc.compiler.targets.cpu.costs import Processor
-from netc.spec.ir.primitives.windows import Window
+from netc.spec.ir.primitives.spatial.windows import Window
 
 _NODES_PER_TURN = 10
 

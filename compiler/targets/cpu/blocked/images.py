@@ -26,7 +26,7 @@ from netc.compiler.targets.cpu.hwnc import fixed
 from netc.spec.ir.graph import Primitive, Type, Value, primitive
 from netc.spec.ir.primitives.leaves import scalar
 from netc.spec.ir.primitives.movement import broadcast, crop, pad, reshape
-from netc.spec.ir.primitives.windows import Window
+from netc.spec.ir.primitives.spatial.windows import Window
 
 # The most positions that one stage of a sum adds up, so that float32 keeps its digits.
 _SUMMED = 1024

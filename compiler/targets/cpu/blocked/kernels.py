@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 from netc.spec.ir.graph import Node, Primitive, Type, Value, Writer, primitive
-from netc.spec.ir.primitives.windows import Window
+from netc.spec.ir.primitives.spatial.windows import Window
 
 _DOMAIN = "com.microsoft.nchwc"
 POINTWISE = Window((1, 1), (1, 1), ((0, 0), (0, 0)), (1, 1))

@@ -15,13 +15,13 @@ from netc.compiler.targets.cpu.blocked.kernels import BlockedPool, ReorderOutput
 from netc.compiler.targets.cpu.conv.methods import from_taps, to_taps
 from netc.compiler.targets.cpu.hwnc import fixed
 from netc.spec.ir.graph import Graph, Node, Value, made_by, replay
-from netc.spec.ir.primitives.convolution import Conv, ConvKernels, ConvTranspose
 from netc.spec.ir.primitives.elementwise import Binary, Elementwise
 from netc.spec.ir.primitives.leaves import scalar
 from netc.spec.ir.primitives.movement import Broadcast, Concat, Split, Transpose, concat, reshape, split
 from netc.spec.ir.primitives.normalization import StoredNorm
-from netc.spec.ir.primitives.pooling import AvgPool, AvgPoolGradient, MaxPool, Upsample
 from netc.spec.ir.primitives.reductions import Reduce, total
+from netc.spec.ir.primitives.spatial.convolution import Conv, ConvKernels, ConvTranspose
+from netc.spec.ir.primitives.spatial.pooling import AvgPool, AvgPoolGradient, MaxPool, Upsample
 
 _TO_NHWC, _FROM_NHWC = (0, 2, 3, 1), (0, 3, 1, 2)
 

@@ -6,12 +6,12 @@ from netc.compiler.targets.cpu.blocked.layout import to_blocked, with_reorders
 from netc.compiler.targets.cpu.conv.methods import Selector
 from netc.compiler.targets.cpu.costs import AVX512
 from netc.spec.ir.graph import Graph
-from netc.spec.ir.primitives.convolution import Conv, ConvKernels, ConvTranspose
 from netc.spec.ir.primitives.elementwise import unary
 from netc.spec.ir.primitives.leaves import Input
-from netc.spec.ir.primitives.pooling import MaxPool
 from netc.spec.ir.primitives.reductions import mean
-from netc.spec.ir.primitives.windows import Window
+from netc.spec.ir.primitives.spatial.convolution import Conv, ConvKernels, ConvTranspose
+from netc.spec.ir.primitives.spatial.pooling import MaxPool
+from netc.spec.ir.primitives.spatial.windows import Window
 
 
 def trial() -> Graph:

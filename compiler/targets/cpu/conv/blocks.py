@@ -19,7 +19,7 @@ from netc.spec.ir.graph import Value
 from netc.spec.ir.primitives.indexing import Gather
 from netc.spec.ir.primitives.movement import broadcast, reshape, swap_axes, transpose
 from netc.spec.ir.primitives.products import linear, matmul
-from netc.spec.ir.primitives.windows import Window
+from netc.spec.ir.primitives.spatial.windows import Window
 
 
 class Blocks(NamedTuple):

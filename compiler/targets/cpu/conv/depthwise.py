@@ -10,7 +10,7 @@ from netc.compiler.targets.cpu.conv.strips import Epilogue
 from netc.compiler.targets.cpu.hwnc import Hwnc, Wide
 from netc.spec.ir.graph import Value
 from netc.spec.ir.primitives.movement import concat, reshape, split, zeros
-from netc.spec.ir.primitives.windows import Window
+from netc.spec.ir.primitives.spatial.windows import Window
 
 
 class Depthwise(NamedTuple):

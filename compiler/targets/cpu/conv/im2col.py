@@ -18,7 +18,7 @@ from netc.spec.ir.primitives.indexing import Gather
 from netc.spec.ir.primitives.leaves import Iota
 from netc.spec.ir.primitives.movement import along, concat, reshape, swap_axes, transpose
 from netc.spec.ir.primitives.products import OuterSum, linear, matmul
-from netc.spec.ir.primitives.windows import Window
+from netc.spec.ir.primitives.spatial.windows import Window
 
 
 def patch_rows(x: Hwnc, window: Window, sizes: Sequence[int]) -> np.ndarray:

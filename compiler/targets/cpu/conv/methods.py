@@ -15,7 +15,7 @@ from netc.compiler.targets.cpu.costs import Processor
 from netc.compiler.targets.cpu.hwnc import Hwnc, fixed
 from netc.spec.ir.graph import Value
 from netc.spec.ir.primitives.movement import reshape, transpose
-from netc.spec.ir.primitives.windows import Window
+from netc.spec.ir.primitives.spatial.windows import Window
 
 # The floats that one strip may hold at once.
 _STRIP_FLOATS = 400_000

@@ -15,7 +15,7 @@ from netc.compiler.targets.cpu.hwnc import ZERO, Hwnc, fixed, look_up, window_pl
 from netc.spec.ir.graph import Value
 from netc.spec.ir.primitives.indexing import Gather
 from netc.spec.ir.primitives.movement import concat, reshape, split, swap_axes, transpose
-from netc.spec.ir.primitives.windows import Window
+from netc.spec.ir.primitives.spatial.windows import Window
 
 if TYPE_CHECKING:
     from netc.compiler.targets.cpu.conv.methods import Method

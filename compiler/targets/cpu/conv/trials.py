@@ -9,8 +9,8 @@ from netc.compiler.targets.cpu.conv.methods import Convolution, Method
 from netc.compiler.targets.cpu.conv.strips import Epilogue
 from netc.compiler.targets.cpu.hwnc import Hwnc
 from netc.spec.ir.graph import Graph, Value
-from netc.spec.ir.primitives.convolution import Conv, ConvKernels, ConvTranspose
 from netc.spec.ir.primitives.leaves import Init, Input, Weight
+from netc.spec.ir.primitives.spatial.convolution import Conv, ConvKernels, ConvTranspose
 
 
 class Trial(NamedTuple):

@@ -23,7 +23,7 @@ from netc.spec.ir.primitives.leaves import scalar
 from netc.spec.ir.primitives.movement import broadcast, concat, reshape, split, swap_axes, transpose
 from netc.spec.ir.primitives.products import matmul
 from netc.spec.ir.primitives.scan import scan
-from netc.spec.ir.primitives.windows import Window
+from netc.spec.ir.primitives.spatial.windows import Window
 
 # By the number of points: the finite ones, which also stand negated. Infinity is the last point.
 # Among binary fractions, these amplify rounding errors least.

@@ -13,9 +13,9 @@ from netc.compiler.targets.cpu.target import Cpu
 from netc.compiler.training import graphs
 from netc.runtime.backend import engine
 from netc.runtime.weights.loading import load_weights
-from netc.spec.ir.primitives.convolution import Conv
 from netc.spec.ir.primitives.movement import Split
 from netc.spec.ir.primitives.scan import Scan
+from netc.spec.ir.primitives.spatial.convolution import Conv
 from netc.spec.loader import load, load_text
 
 STACK = """net stack {

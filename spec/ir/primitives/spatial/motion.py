@@ -13,7 +13,7 @@ from netc.spec.ir.graph import Primitive, Type, Value, made_by, primitive
 from netc.spec.ir.primitives.elementwise import ByMode
 from netc.spec.ir.primitives.leaves import Constant, vector
 from netc.spec.ir.primitives.movement import along, broadcast, concat, reshape
-from netc.spec.ir.primitives.resampling import Move, Resample, extent
+from netc.spec.ir.primitives.spatial.resampling import Move, Resample, extent
 
 if TYPE_CHECKING:
     from netc.spec.ir.net import Step

@@ -11,8 +11,8 @@ from netc.spec.ir.primitives.elementwise import binary, cast, unary
 from netc.spec.ir.primitives.indexing import one_hot
 from netc.spec.ir.primitives.leaves import Iota, scalar
 from netc.spec.ir.primitives.movement import along, reshape, transpose
-from netc.spec.ir.primitives.pooling import linear_shares, mix_cells
 from netc.spec.ir.primitives.products import matmul
+from netc.spec.ir.primitives.spatial.pooling import linear_shares, mix_cells
 
 # The one parameter of the cubic kernel, as in PyTorch and OpenCV.
 _CUBIC = -0.75

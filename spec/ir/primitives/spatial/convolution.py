@@ -7,7 +7,7 @@ from netc.spec.ir.dims import Dim, Shape
 from netc.spec.ir.graph import Gradients, Node, Primitive, Type, Value, Writer, primitive
 from netc.spec.ir.primitives.movement import along, crop, pad, reshape, swap_axes, transpose
 from netc.spec.ir.primitives.reductions import total
-from netc.spec.ir.primitives.windows import Window, spatial
+from netc.spec.ir.primitives.spatial.windows import Window, spatial
 
 
 def _bias_gradients(g: Value, bias: Sequence[Value]) -> list[Value]:

@@ -6,13 +6,13 @@ from collections.abc import Iterable, Sequence
 from netc.spec.ir import dims
 from netc.spec.ir.dims import Dim, Shape
 from netc.spec.ir.graph import Gradients, Node, Primitive, Type, Value, Writer, primitive
-from netc.spec.ir.primitives.convolution import ConvTranspose
 from netc.spec.ir.primitives.elementwise import binary, cast, unary
 from netc.spec.ir.primitives.indexing import ScatterAdd
 from netc.spec.ir.primitives.leaves import Iota, scalar, vector
 from netc.spec.ir.primitives.movement import along, broadcast, pad, reshape, swap_axes, zeros
 from netc.spec.ir.primitives.products import linear
-from netc.spec.ir.primitives.windows import Window, spatial
+from netc.spec.ir.primitives.spatial.convolution import ConvTranspose
+from netc.spec.ir.primitives.spatial.windows import Window, spatial
 
 
 @primitive

@@ -14,9 +14,10 @@ from netc.spec.ir.primitives.leaves import Iota
 from netc.spec.ir.primitives.movement import along, reshape, split, swap_axes, transpose
 from netc.spec.ir.primitives.products import linear, matmul
 from netc.spec.ir.primitives.reductions import Reduce, Softmax
-from netc.spec.layers import checks, positions
+from netc.spec.layers import checks
 from netc.spec.layers.base import Layer, Site
 from netc.spec.layers.noise import drop
+from netc.spec.layers.sequences import positions
 from netc.spec.layers.settings import ZEROS, Count, Flag, Fraction, Real, Scheme, initial_weights
 
 # Added to a score, this leaves it no weight after the softmax.

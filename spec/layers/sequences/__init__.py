@@ -1,0 +1,1 @@
+"""The layers that work along a sequence: recurrence, attention and positions."""
