@@ -11,6 +11,7 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 from keyword import iskeyword
+from types import ModuleType
 
 from netc.spec.support.errors import NetcError
 from netc.spec.support.options import OptionError, worded_as_flags
@@ -66,7 +67,7 @@ def _run(argv: Sequence[str] | None) -> int:
     # Pydantic would search every installed package for plugins, and the collector every imported object.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
     with without_collection():
-        command = import_module(f"netc.commands.{words[0]}{'_' * iskeyword(words[0])}")
+        command = command_module(words[0])
     if argv is None:
         gc.freeze()
     parser = argparse.ArgumentParser(
@@ -92,6 +93,10 @@ def _run(argv: Sequence[str] | None) -> int:
     except MemoryError:
         _report(NetcError("the machine ran out of memory"))
     return 1
+
+
+def command_module(name: str) -> ModuleType:
+    return import_module(f"netc.commands.{name}_" if iskeyword(name) else f"netc.commands.{name}")
 
 
 def _settle_output() -> None:

@@ -46,6 +46,8 @@ class Fit:
         same_spec = saved.check_same_run(identity, folder.path) if saved and folder and identity else True
         if saved and saved.progress.epochs + bool(saved.progress.batches) > run.epochs:
             raise NetcError(f"the run is already past {option('epochs', run.epochs)}")
+        if folder and identity:
+            ranks.first(lambda: folder.begin(identity, saved))
         self._net, stepper = state.begin(run)
         sets = [each for each in (run.data, run.val) if each]
         if run.split:
@@ -59,8 +61,6 @@ class Fit:
                 raise saved.refusal([f"{SPEC} changed"], folder.path)
             stepper.restore(saved.state, before + len(saved.progress.losses))
             self.loop.progress = saved.progress
-        if folder and identity:
-            ranks.first(lambda: folder.begin(identity, saved))
 
     def _starts_alike(self, saved: Checkpoint) -> bool:
         """Another release may build the same spec from other primitives. Its first step's loss tells."""

@@ -56,7 +56,7 @@ def test_a_full_disk_leaves_earlier_files_whole(on_small_disk):
 
 
 def test_a_full_temporary_folder_is_named(on_small_disk):
-    command = shlex.join([*NETC, *["run", "small.net", "--set", "hidden=2000", "images.npy"]])
+    command = shlex.join([*NETC, "profile", "small.net", "--set", "hidden=2000"])
     done = on_small_disk(f"TMPDIR=$PWD/disk {command}; echo $?; ls -A disk")
     assert done.stdout == "1\n" and "disk has no room" in done.stderr and "set TMPDIR" in done.stderr
 

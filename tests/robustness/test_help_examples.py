@@ -5,7 +5,6 @@ import os
 import shlex
 import shutil
 from contextlib import chdir
-from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +12,7 @@ import pytest
 from fault_samples import write_idx
 from PIL import Image
 
-from netc.cli import COMMANDS, main
+from netc.cli import COMMANDS, command_module, main
 from netc.spec.support.folders import zoo_folder
 
 MINE = """net mine {
@@ -32,7 +31,7 @@ TAGGER = """net tagger {
 EXAMPLES = [
     " ".join(line.split())
     for command in COMMANDS
-    for line in import_module(f"netc.commands.{command}").__doc__.replace("\\\n", " ").splitlines()
+    for line in command_module(command).__doc__.replace("\\\n", " ").splitlines()
     if line.startswith("  netc ")
 ]
 
@@ -59,6 +58,7 @@ def files(tmp_path_factory):
         Path("tagger.net").write_text(TAGGER)
         for command in (
             "compile tagger.net -o tagger.onnx",
+            "compile mine.net -o model.onnx",
             "train zoo:lenet5 --data mnist -o run --epochs 1",
             "train mine.net --data photos -o a --epochs 1",
         ):
