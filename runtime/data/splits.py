@@ -57,7 +57,9 @@ def were_trained_on(data: Dataset, records: Iterable[Seen]) -> NDArray[np.bool_]
 
 
 def _digest(data: Dataset, count: int) -> str:
-    """Of the inputs as the net gets them, so the type that they are stored in plays no part."""
+    """Of the inputs before any normalisation. The type that they are stored in plays no part."""
+    scaling = data.signature.scaling
+    data = replace(data, signature=data.signature.scaled(lambda name, _: scaling[name].unnormalized()))
     rows = np.unique(np.linspace(0, count - 1, _RECOGNISED_BY).round().astype(np.int64))
     inputs = sorted(data.signature.types.keys() - set(data.signature.targets))
     digests = []

@@ -87,6 +87,10 @@ class Scaling:
         """Equal for scalings that give the same numbers."""
         return _DIVISORS[self.kind], self.mean, self.std
 
+    def unnormalized(self) -> Scaling:
+        """Without `mean` and `std`, which a model's file may apply in place of netc."""
+        return Scaling("unit" if self.kind == "standardized" else self.kind) if self.mean else self
+
     def for_photos(self, name: str) -> Scaling:
         """The scaling whose rule for uint8 arrays is this one's for photos."""
         if _DIVISORS[self.kind].photos is None and not self.mean:

@@ -105,6 +105,14 @@ def test_eval_leaves_out_the_rows_that_were_trained_on(user):
     assert (user.scores(data)["split"], user.scores(table(50, 1))["split"]) == ("train", "all")
 
 
+def test_a_file_that_normalises_its_input_knows_its_training_rows(user):
+    data = {"x": pixels(20), "label": np.arange(20) % 2}
+    user.train(PICTURES, data, "--holdout", 0.2, "--normalize", "0.4:0.2")
+    for model in (["run/model.onnx"], ["n.net", "--weights", "run/weights.safetensors"]):
+        found = user.scores(data, model=model)
+        assert (found["split"], found["examples"]) == ("val", 4)
+
+
 def test_a_second_run_validates_on_what_the_first_did_not_train_on(tmp_path):
     net, data = netc.parse(TABLE), table(50)
     first = netc.Trainer(net)
